@@ -1,0 +1,28 @@
+"""rlref: reference DQN and PPO agents. Imports are lazy, so that commands start quickly."""
+
+from importlib import import_module
+from typing import Any
+
+__version__ = "0.1.0"
+
+_HOMES = {
+    "Interrupted": "rlref.errors",
+    "Policy": "rlref.policy.policy",
+    "RlrefError": "rlref.errors",
+    "TrainResult": "rlref.runs.folder",
+    "load_policy": "rlref.policy.loading",
+    "train": "rlref.app.api",
+    "DQN": "rlref.agents.dqn.agent",
+    "PPO": "rlref.agents.ppo",
+}
+__all__ = ["DQN", "PPO", "Interrupted", "Policy", "RlrefError", "TrainResult", "load_policy", "train"]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'rlref' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,0 +1,138 @@
+"""The records that pass between the parts of a run, and what each part must offer.
+
+Shapes: N envs, T vector steps, B samples. A step is one transition in one env.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+
+import numpy as np
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+State = dict[str, Any]
+"""Nested dicts of JSON values and arrays. Loaded arrays are `SavedArray`s."""
+
+Extras = Mapping[str, np.ndarray]
+"""What an agent wants back with the transitions it acted on; each array is [N, ...]."""
+
+
+class Episode(NamedTuple):
+    """A whole game that has just ended, with its raw score."""
+
+    env: int
+    score: float
+    length: int
+
+
+class Transition(NamedTuple):
+    """One step of N envs; in a `Rollout`, T of them."""
+
+    obs: np.ndarray
+    action: np.ndarray
+    reward: np.ndarray
+    next_obs: np.ndarray  # the true successor, also at an episode's end
+    terminated: np.ndarray  # the return ends here: the game is over, or a life is lost
+    truncated: np.ndarray  # the episode was cut, and the return goes on beyond it
+    reset: np.ndarray  # the env restarted, so the next `obs` is not this `next_obs`
+
+
+class ReplayBatch(NamedTuple):
+    """B samples. The target is reward + discount * value(next_obs), whatever n and sampler."""
+
+    obs: np.ndarray
+    action: np.ndarray
+    reward: np.ndarray
+    discount: np.ndarray
+    next_obs: np.ndarray
+    weight: np.ndarray
+    step: int  # when this update fell due, which does not depend on the number of envs
+
+
+class Rollout(NamedTuple):
+    """T vector steps, as arrays of shape [T, N, ...]."""
+
+    transitions: Transition
+    extras: Extras
+    step: int  # when its collection began
+
+
+class Update(NamedTuple):
+    """Left on the device, so that an update need not wait for the GPU."""
+
+    loss: Tensor
+    priorities: Tensor | None
+
+
+class Stateful(Protocol):
+    def state_dict(self) -> State: ...
+
+    def load_state_dict(self, state: State) -> None: ...
+
+
+class Agent(Stateful, Protocol):
+    def act(self, obs: np.ndarray, step: int) -> tuple[np.ndarray, Extras]: ...
+
+    def observe(self, transition: Transition) -> None:
+        """Sees each transition once, to gather statistics."""
+
+    def update(self, batch: Any) -> Update: ...
+
+    def metrics(self) -> dict[str, float]:
+        """What to log about the time since the last call."""
+
+
+class Storage(Stateful, Protocol):
+    def add(self, transition: Transition, extras: Extras) -> None: ...
+
+    def due(self, step: int) -> Iterator[Any]:
+        """The batches to learn from by `step` that have not been handed out yet."""
+
+    def prioritize(self, priorities: np.ndarray) -> None:
+        """Takes the priorities of all the samples that the last `due` handed out."""
+
+    def cut(self) -> None:
+        """Truncates every episode at its last stored step, because the envs have restarted."""
+
+    def metrics(self) -> dict[str, float]: ...
+
+    @property
+    def nbytes(self) -> int: ...
+
+
+class VectorEnv(Stateful, Protocol):
+    num_envs: int
+    obs: np.ndarray  # what to act on next
+
+    def send(self, action: np.ndarray) -> None: ...
+
+    def recv(self) -> tuple[Transition, list[Episode]]: ...
+
+
+class Logger(Protocol):
+    def log(self, step: int, row: Mapping[str, float]) -> None: ...
+
+
+class SavedArray(Protocol):
+    """An array that is still on the disk. `np.asarray` reads it."""
+
+    shape: tuple[int, ...]
+
+    def read_into(self, out: np.ndarray) -> None: ...
+
+
+def restore_array(out: np.ndarray, saved: np.ndarray | SavedArray) -> None:
+    """Fills the start of `out` from a saved array, without a second copy in memory."""
+    target = out[: saved.shape[0]]
+    if isinstance(saved, np.ndarray):
+        target[...] = saved
+    else:
+        saved.read_into(target)
+
+
+def committed_zeros(shape: int | tuple[int, ...], dtype: Any) -> np.ndarray:
+    """Zeros whose pages are taken now. np.zeros takes them on first use, which looks like a leak."""
+    return np.full(shape, 0, dtype)

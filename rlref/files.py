@@ -1,0 +1,51 @@
+"""Writing a file so that a kill or a power cut leaves either the old one or the new one."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO
+
+from rlref.errors import RlrefError
+
+PARTIAL_SUFFIX = ".partial"
+
+
+def cannot_write(path: Path, error: OSError) -> RlrefError:
+    return RlrefError(
+        f"Cannot write {path}: {error.strerror or error}. Free some disk space or choose a "
+        "folder that you may write to. Files saved earlier are untouched."
+    )
+
+
+@contextmanager
+def atomic_file(path: Path) -> Iterator[BinaryIO]:
+    """Yields a file that takes the place of `path` once it is whole and on the disk."""
+    partial = path.with_name(path.name + PARTIAL_SUFFIX)
+    try:
+        with partial.open("wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+        _sync_folder(path.parent)
+    except OSError as error:
+        raise cannot_write(path, error) from None
+    finally:
+        with suppress(OSError):
+            partial.unlink()
+
+
+def write_atomically(path: Path, content: bytes | str) -> None:
+    with atomic_file(path) as file:
+        file.write(content.encode() if isinstance(content, str) else content)
+
+
+def _sync_folder(folder: Path) -> None:
+    # Makes the rename durable. Windows and some network file systems cannot, and need not.
+    with suppress(OSError):
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)

@@ -1,0 +1,177 @@
+"""From nested plain data to checked settings, and back."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import Field, asdict, fields, is_dataclass
+from types import NoneType, UnionType
+from typing import Any, Literal, TypeVar, Union, get_args, get_origin
+
+from rlref.errors import RlrefError, did_you_mean, nearest
+from rlref.settings.schema import AGENT_KINDS, STORAGE_KINDS, Settings
+from rlref.units import parse_bytes
+
+T = TypeVar("T")
+Flat = dict[str, Any]
+"""Settings by their dotted keys, as the command line names them."""
+
+_OPEN_KEYS = ("env.kwargs", "env.eval_kwargs", "agent.kwargs")
+_TYPE_WORDS = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
+
+
+def flatten(tree: Mapping[str, Any], prefix: str = "") -> Flat:
+    """Dotted keys. Arguments for the user's own code stay whole, since their keys are not ours."""
+    flat: Flat = {}
+    for name, value in tree.items():
+        dotted = f"{prefix}{name}"
+        if isinstance(value, Mapping) and dotted not in _OPEN_KEYS:
+            flat |= flatten(value, dotted + ".")
+        else:
+            flat[dotted] = value
+    return flat
+
+
+def unflatten(flat: Flat) -> dict[str, Any]:
+    tree: dict[str, Any] = {}
+    for dotted, value in flat.items():
+        *sections, name = dotted.split(".")
+        node = tree
+        for section in sections:
+            node = node.setdefault(section, {})
+        node[name] = value
+    return tree
+
+
+def to_tree(settings: Any) -> dict[str, Any]:
+    """A settings dataclass as data that JSON and YAML write plainly."""
+
+    def plain(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {name: plain(item) for name, item in value.items()}
+        return [plain(item) for item in value] if isinstance(value, tuple | list) else value
+
+    return plain(asdict(settings))
+
+
+def walk(section: type, prefix: str = "") -> Iterator[tuple[str, Field[Any]]]:
+    """The dotted key and field of each setting, in every variant of each section."""
+    for entry in fields(section):
+        variants = [kind for kind in _alternatives(entry.type) if is_dataclass(kind)]
+        for variant in variants:
+            yield from walk(variant, f"{prefix}{entry.name}.")  # type: ignore[arg-type]
+        if not variants:
+            yield prefix + entry.name, entry
+
+
+def all_keys() -> list[str]:
+    return list(dict.fromkeys(dotted for dotted, _ in walk(Settings)))
+
+
+def unknown_key(dotted: str, known: list[str]) -> RlrefError:
+    name = dotted.rpartition(".")[2]
+    elsewhere = [other for other in known if other.rpartition(".")[2] == name]
+    inside = [other for other in known if other.startswith(dotted + ".")]
+    if inside:
+        return RlrefError(f"{dotted} is a section. Set one of its keys: {', '.join(inside)}.")
+    match = elsewhere[0] if elsewhere else nearest(dotted, known)
+    hint = f"Did you mean {match}?" if match else "docs/configuration.md lists the keys."
+    return RlrefError(f"Unknown setting {dotted}. {hint}")
+
+
+def parse_settings(tree: Mapping[str, Any]) -> Settings:
+    sections = {}
+    for name, kinds in (("agent", AGENT_KINDS), ("storage", STORAGE_KINDS)):
+        kind = tree.get(name, {}).get("kind")
+        if kind not in kinds:
+            raise RlrefError(f"{name}.kind is {kind!r}, but must be one of: {', '.join(kinds)}.")
+        sections[name] = parse(kinds[kind], tree[name], name + ".")
+    return parse(Settings, {**tree, **sections})
+
+
+def parse(section: type[T], tree: Mapping[str, Any], prefix: str = "") -> T:
+    """Builds a settings dataclass, refusing unknown keys, wrong types and values out of range."""
+    entries = {entry.name: entry for entry in fields(section)}  # type: ignore[arg-type]
+    values = {}
+    for name, value in tree.items():
+        if name not in entries:
+            raise unknown_key(prefix + str(name), [prefix + other for other in entries])
+        kind = entries[name].type
+        if is_dataclass(value):
+            values[name] = value
+        elif isinstance(kind, type) and is_dataclass(kind) and isinstance(value, Mapping):
+            values[name] = parse(kind, value, f"{prefix}{name}.")
+        else:
+            values[name] = parse_value(prefix + name, value, entries[name])
+    return section(**values)
+
+
+def parse_value(dotted: str, value: Any, entry: Field[Any]) -> Any:
+    if entry.metadata.get("size") and isinstance(value, str):
+        value = parse_bytes(value) or value
+    try:
+        converted = _convert(value, entry.type)
+    except ValueError:
+        words = [get_args(k) for k in _alternatives(entry.type) if get_origin(k) is Literal]
+        hint = did_you_mean(str(value), sum(words, ()))
+        shown = "null" if value is None else value
+        raise RlrefError(f"{dotted}={shown} is not valid: give {describe(entry.type)}.{hint}") from None
+    _check_range(dotted, converted, entry.metadata)
+    return converted
+
+
+def describe(kind: Any) -> str:
+    if len(_alternatives(kind)) > 1:
+        return ", or ".join(describe(alternative) for alternative in _alternatives(kind))
+    if get_origin(kind) is Literal:
+        return " or ".join(get_args(kind))
+    if get_origin(kind) is tuple:
+        return "a list such as [64,64]" if get_args(kind)[0] is int else "a list"
+    return "null" if kind is NoneType else _TYPE_WORDS.get(kind, "a mapping")
+
+
+def _alternatives(kind: Any) -> tuple[Any, ...]:
+    return get_args(kind) if get_origin(kind) in (Union, UnionType) else (kind,)
+
+
+def _convert(value: Any, kind: Any) -> Any:
+    for option in _alternatives(kind):
+        origin = get_origin(option)
+        if origin is Literal and isinstance(value, str) and value.lower() in get_args(option):
+            return value.lower()
+        if origin is tuple and isinstance(value, list | tuple):
+            return tuple(_convert(item, get_args(option)[0]) for item in value)
+        if origin is dict and isinstance(value, Mapping):
+            return dict(value)
+        if option in (int, float) and (number := _as_number(value)) is not None:
+            if option is float or number == int(number):
+                return option(number)
+        elif option is type(value) and option is not float:
+            return value
+    # A label such as experiment=2024 arrives as a number.
+    if str in _alternatives(kind) and type(value) in (int, float):
+        return str(value)
+    raise ValueError(value)
+
+
+def _as_number(value: Any) -> float | None:
+    if isinstance(value, str):  # YAML 1.1 reads 1e6 as text
+        try:
+            value = float(value)
+        except ValueError:
+            return None
+    return value if type(value) in (int, float) and math.isfinite(value) else None
+
+
+def _check_range(dotted: str, value: Any, limits: Mapping[str, Any]) -> None:
+    if isinstance(value, tuple):
+        for item in value:
+            _check_range(dotted, item, limits)
+    elif type(value) in (int, float):
+        low, above, high = (limits.get(name) for name in ("low", "above", "high"))
+        if (
+            (low is not None and value < low)
+            or (above is not None and value <= above)
+            or (high is not None and value > high)
+        ):
+            bounds = (("at least", low), ("above", above), ("at most", high))
+            wanted = " and ".join(f"{word} {bound}" for word, bound in bounds if bound is not None)
+            raise RlrefError(f"{dotted}={value} is out of range: it must be {wanted}.")
