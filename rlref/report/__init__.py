@@ -1,0 +1,1 @@
+"""Tables and figures from run folders. Nothing here imports torch or Hydra."""
