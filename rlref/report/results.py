@@ -1,0 +1,126 @@
+"""The numbers of the report for one task, and the flags that qualify them."""
+
+from dataclasses import dataclass
+from statistics import fmean
+from typing import NamedTuple
+
+from rlref.report.config import show
+from rlref.report.discovery import Run
+from rlref.report.grouping import Task, Variant
+from rlref.report.metrics import Evaluation
+from rlref.report.statistics import (
+    censored_median,
+    interquartile_mean,
+    mean_interval,
+    probabilities_of_beating,
+)
+from rlref.report.thresholds import Threshold
+
+
+@dataclass
+class VariantResult:
+    variant: Variant
+    flags: list[str]
+    mean: float | None = None
+    interval: tuple[float, float] | None = None
+    iqm: float | None = None
+    reached: int = 0
+    steps_to_threshold: float | None = None
+    minutes_to_threshold: float | None = None
+
+
+class Comparison(NamedTuple):
+    first: str
+    second: str
+    probability: float
+    p_value: float
+
+
+@dataclass
+class TaskResult:
+    task: Task
+    threshold: Threshold | None
+    rows: list[VariantResult]
+    """The best mean first."""
+    comparisons: list[Comparison]
+    """Each pair once, in the order of the rows."""
+    task_flags: list[str]
+
+    @property
+    def flags(self) -> list[str]:
+        of_rows = [f"{row.variant.label}: {flag}" for row in self.rows for flag in row.flags]
+        return self.task_flags + of_rows
+
+
+def analyse(task: Task, threshold: Threshold | None) -> TaskResult:
+    rows = [_analyse_variant(variant, threshold) for variant in task.variants]
+    rows.sort(key=lambda row: (row.mean is None, -(row.mean or 0)))
+    pairs = probabilities_of_beating([row.variant.scores for row in rows])
+    comparisons = [
+        Comparison(rows[a].variant.label, rows[b].variant.label, *pairs[a, b])
+        for a, b in sorted(pairs)
+        if a < b
+    ]
+    return TaskResult(task, threshold, rows, comparisons, _task_flags(task))
+
+
+def _analyse_variant(variant: Variant, threshold: Threshold | None) -> VariantResult:
+    result = VariantResult(variant, _variant_flags(variant))
+    if not (scores := variant.scores):
+        return result
+    result.mean, result.iqm = fmean(scores), interquartile_mean(scores)
+    # Three seeds at a task's top score do not prove that a fourth would reach it.
+    if len(set(scores)) > 1:
+        low, high = mean_interval(scores)
+        result.interval = (float(low), float(high))
+    if threshold is not None:
+        firsts = [_first_at(run, threshold.score) for run in variant.logged_runs]
+        result.reached = sum(first is not None for first in firsts)
+        result.steps_to_threshold = censored_median([e.step if e else None for e in firsts])
+        seconds = censored_median([e.seconds if e else None for e in firsts])
+        result.minutes_to_threshold = None if seconds is None else seconds / 60
+    return result
+
+
+def _first_at(run: Run, score: float) -> Evaluation | None:
+    return next((e for e in run.log.evaluations if e.score >= score), None)
+
+
+def _variant_flags(variant: Variant) -> list[str]:
+    flags = [f"{run.name}: {flag}." for run in variant.runs + variant.repeats for flag in run.flags]
+    scores, logged = variant.scores, variant.logged_runs
+    if len(scores) == 1:
+        flags.append("one finished seed gives no interval and no comparison.")
+    elif len(set(scores)) == 1:
+        flags.append(f"all {len(scores)} seeds scored the same, which gives no interval.")
+    lengths = {run.steps for run in logged}
+    if len(lengths) > 1:
+        flags.append(
+            f"logs of unequal length ({min(lengths):,.0f} to {max(lengths):,.0f} steps); "
+            "the mean curve ends with the shortest."
+        )
+    if early := sum(run.stopped_early for run in variant.runs if run.score is not None):
+        flags.append(
+            f"stop_at_return ended {early} of {len(scores)} seeds early, on a good evaluation; "
+            "compare steps to the threshold rather than final scores."
+        )
+    if any(len(run.log.evaluations) == 1 and not run.stopped_early for run in logged):
+        flags.append("evaluated only at the end, so the time to the threshold is an upper bound.")
+    return flags
+
+
+def _task_flags(task: Task) -> list[str]:
+    finished = [run for run in task.runs if run.score is not None]
+    flags = []
+    for key, consequence in (
+        ("total_steps", "final scores come from unequal budgets"),
+        ("eval.epsilon", "the evaluations are not alike"),
+        ("eval.every_steps", "times to the threshold are not equally fine"),
+    ):
+        values = {show(run.config[key]) for run in finished if key in run.config}
+        if len(values) > 1:
+            listed = ", ".join(sorted(values, key=lambda value: (len(value), value)))
+            flags.append(f"{key} differs ({listed}): {consequence}.")
+    if len(devices := {run.device for run in finished if run.device}) > 1:
+        flags.append(f"The device differs ({', '.join(sorted(devices))}): minutes do not compare.")
+    return flags

@@ -1,0 +1,79 @@
+"""Statistics over seeds. Each sample is one whole run, never one episode."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from itertools import combinations
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import stats
+
+from rlref.report.metrics import Curve
+
+CONFIDENCE = 0.95
+_MOST_SEEDS_FOR_AN_EXACT_TEST = 30
+_CURVE_POINTS = 200
+
+
+def mean_interval(samples: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
+    """Student's t interval for the mean over the first axis; NaN for a single seed.
+
+    A bootstrap would be far too narrow here: it never leaves the range of three to five seeds.
+    """
+    values = np.asarray(samples, float)
+    mean = values.mean(axis=0)
+    if len(values) < 2:
+        return mean * np.nan, mean * np.nan
+    standard_error = values.std(axis=0, ddof=1) / np.sqrt(len(values))
+    half_width = stats.t.ppf((1 + CONFIDENCE) / 2, len(values) - 1) * standard_error
+    return mean - half_width, mean + half_width
+
+
+def interquartile_mean(scores: Sequence[float]) -> float:
+    return float(stats.trim_mean(scores, 0.25))
+
+
+def probabilities_of_beating(
+    samples: Sequence[Sequence[float]],
+) -> dict[tuple[int, int], tuple[float, float]]:
+    """For indices (a, b): the chance that a seed of a beats one of b, and a two-sided p-value.
+
+    A tie counts half. Samples of fewer than two seeds are compared with nothing.
+    """
+    # One call for all pairs of the same sizes, since a call costs far more than a pair does.
+    pairs_by_sizes = defaultdict(list)
+    for a, b in combinations([i for i, sample in enumerate(samples) if len(sample) > 1], 2):
+        pairs_by_sizes[len(samples[a]), len(samples[b])].append((a, b))
+    results = {}
+    for sizes, pairs in pairs_by_sizes.items():
+        # With ties scipy would choose the normal approximation, which can give three seeds a
+        # side p < 0.05, although no arrangement of them is rarer than one in ten.
+        method = "exact" if max(sizes) <= _MOST_SEEDS_FOR_AN_EXACT_TEST else "asymptotic"
+        firsts, seconds = (np.array([samples[pair[side]] for pair in pairs]) for side in (0, 1))
+        test = stats.mannwhitneyu(firsts, seconds, axis=1, method=method)
+        for (a, b), wins, p_value in zip(pairs, test.statistic, test.pvalue, strict=True):
+            chance = float(wins) / (sizes[0] * sizes[1])
+            results[a, b] = (chance, float(p_value))
+            results[b, a] = (1 - chance, float(p_value))
+    return results
+
+
+def censored_median(times: Sequence[float | None]) -> float | None:
+    """The median, with None (never) as the longest time; None unless most times are known."""
+    if not times:
+        return None
+    median = np.median([np.inf if time is None else time for time in times])
+    return float(median) if np.isfinite(median) else None
+
+
+def align(curves: Sequence[Curve]) -> tuple[np.ndarray, np.ndarray]:
+    """A grid over the span that all curves share, and each one's values on it, row by row.
+
+    Outside that span a mean would jump whenever a seed joined or left.
+    """
+    start, end = max(curve.x[0] for curve in curves), min(curve.x[-1] for curve in curves)
+    grid = np.unique(np.concatenate([curve.x for curve in curves]))
+    grid = grid[(start <= grid) & (grid <= end)]
+    if len(grid) > _CURVE_POINTS:
+        grid = np.linspace(start, end, _CURVE_POINTS)
+    return grid, np.array([np.interp(grid, *curve) for curve in curves])

@@ -1,0 +1,74 @@
+"""The report's tables as rounded, plain text cells, for each format to escape and lay out."""
+
+import math
+from typing import NamedTuple
+
+from rlref.report.results import TaskResult, VariantResult
+from rlref.report.statistics import CONFIDENCE
+
+MISSING = "-"
+_MOST_VARIANTS_FOR_ALL_PAIRS = 6
+
+KEY = (
+    "Final score: the mean over seeds of each run's last evaluation, with Student's t interval. "
+    "IQM: the interquartile mean. Steps and Minutes: the median over seeds until an evaluation "
+    "reaches the threshold, given when most seeds reach it. P(A beats B): the chance that a seed "
+    "of A outscores one of B, with the two-sided Mann-Whitney p-value of that pair alone."
+)
+
+
+class Table(NamedTuple):
+    header: list[str]
+    rows: list[list[str]]
+    name_columns: int
+    """So many columns on the left hold the user's names; the others hold numbers."""
+
+
+def score_table(result: TaskResult) -> Table:
+    header = ["Variant", "Seeds", "Final score", f"{CONFIDENCE:.0%} interval", "IQM"]
+    header += ["Reached", "Steps", "Minutes"]
+    decimals = _decimals([score for row in result.rows for score in row.variant.scores])
+    return Table(header, [_score_row(row, decimals) for row in result.rows], 1)
+
+
+def comparison_table(result: TaskResult) -> Table:
+    """Every pair, or only the leader's where all pairs would fill pages."""
+    pairs = result.comparisons
+    if len(result.rows) > _MOST_VARIANTS_FOR_ALL_PAIRS:
+        pairs = [pair for pair in pairs if pair.first == pairs[0].first]
+    rows = [
+        [first, second, f"{chance:.2f}", f"{p_value:.3f}" if p_value >= 0.001 else "<0.001"]
+        for first, second, chance, p_value in pairs
+    ]
+    return Table(["A", "B", "P(A beats B)", "p-value"], rows, 2)
+
+
+def threshold_sentence(result: TaskResult) -> str:
+    if result.threshold is None:
+        return "No threshold: no run has finished."
+    return f"Threshold: {result.threshold.score:.10g} ({result.threshold.source})."
+
+
+def _score_row(row: VariantResult, decimals: int) -> list[str]:
+    def score(value: float | None) -> str:
+        return MISSING if value is None else f"{value:z.{decimals}f}"
+
+    variant = row.variant
+    finished, started, logged = len(variant.scores), len(variant.runs), len(variant.logged_runs)
+    minutes = row.minutes_to_threshold
+    return [
+        variant.label,
+        str(finished) if finished == started else f"{finished} of {started}",
+        score(row.mean),
+        f"[{score(row.interval[0])}, {score(row.interval[1])}]" if row.interval else MISSING,
+        score(row.iqm),
+        f"{row.reached}/{logged}" if logged else MISSING,
+        MISSING if row.steps_to_threshold is None else f"{row.steps_to_threshold:,.0f}",
+        MISSING if minutes is None else f"{minutes:.{2 if minutes < 10 else 1}f}",
+    ]
+
+
+def _decimals(scores: list[float]) -> int:
+    """Enough for four digits of the largest score, whatever the env's scale."""
+    largest = max(map(abs, scores), default=0) or 1
+    return min(max(3 - math.floor(math.log10(largest)), 0), 10)
