@@ -14,11 +14,11 @@ def read_config(run_dir: Path) -> Flat:
     """The settings by dotted key. Raises OSError or ValueError for a missing or broken file."""
     try:
         tree = yaml.load((run_dir / "config.yaml").read_bytes(), _LOADER)
-    except yaml.YAMLError:
+        if not isinstance(tree, dict):
+            raise ValueError("no settings in it")
+        return flatten(tree)
+    except (yaml.YAMLError, RecursionError):
         raise ValueError("not valid YAML") from None
-    if not isinstance(tree, dict):
-        raise ValueError("no settings in it")
-    return flatten(tree)
 
 
 def show(value: Any) -> str:

@@ -68,7 +68,10 @@ def draw_figure(
         panels[0].axhline(result.threshold.score, color="0.35", lw=0.7, ls=(0, (5, 3)), zorder=1)
     panels[0].set_xlim(left=0)
     panels[0].set_ylabel("Return")
-    figure.suptitle(textwrap.fill(result.task.label, 85, max_lines=3), fontsize=10)
+    title = textwrap.fill(result.task.label, 70, max_lines=3)
+    if len(variants) < len(result.task.variants):
+        title += f" ({len(variants)} of {len(result.task.variants)} variants)"
+    figure.suptitle(title, fontsize=10)
     _add_legend(figure, variants, looks, result)
     # Lay out once, rather than again for each file.
     layout = figure.get_layout_engine()

@@ -4,6 +4,10 @@ import numpy as np
 import pytest
 import yaml
 
+from rlref.report.discovery import load_runs
+from rlref.report.grouping import group_runs
+from rlref.report.results import analyse
+from rlref.report.thresholds import choose_threshold, parse_thresholds
 from rlref.settings.parsing import unflatten
 
 
@@ -47,3 +51,15 @@ def write_run(
 @pytest.fixture
 def make_run(tmp_path):
     return lambda name, **options: write_run(tmp_path / name, **options)
+
+
+@pytest.fixture
+def analysed(tmp_path):
+    """Each task's result for the runs made so far, given these --threshold arguments."""
+
+    def results(*arguments):
+        given = parse_thresholds(list(arguments))
+        tasks = group_runs(load_runs(tmp_path)[0])
+        return [analyse(task, choose_threshold(task, given)) for task in tasks]
+
+    return results
