@@ -68,7 +68,9 @@ class AgentSettings:
     lr_end_fraction: float = key(1.0, "Share of `lr` left at `total_steps`.", low=0, high=1)
     lr_schedule: Shape = key("linear", "How the learning rate falls.")
     batch_size: int = key(64, "Samples per update; for PPO, the minibatch.", low=1)
-    optimizer: Literal["adam", "rmsprop", "sgd"] = key("adam", "RMSprop is the centred form.")
+    optimizer: Literal["adam", "rmsprop", "sgd", "muon"] = key(
+        "adam", "RMSprop is the centred form. Muon leaves biases and outputs to Adam."
+    )
     optimizer_eps: float = key(1e-5, "Adam adds it outside the root, RMSprop inside.", above=0)
     max_grad_norm: float | None = key(10.0, "Limit on the gradient's global norm.", above=0)
     hidden: tuple[int, ...] = key((64, 64), "Widths of the dense layers.", low=1)

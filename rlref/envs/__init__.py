@@ -1,0 +1,1 @@
+"""Making, wrapping, stepping and checking envs."""

@@ -1,0 +1,92 @@
+"""Atari on ale-py's threaded vector env: the fast twin of the wrapper stack."""
+
+import numpy as np
+from gymnasium.spaces import Box
+
+from rlref.envs.make import ATARI_MAX_FRAMES, EnvMaker
+from rlref.envs.simulators import Outcome
+from rlref.settings.schema import EnvSettings
+from rlref.spaces import Actions, Observations
+
+SCREEN_SIZE = (210, 160)
+
+
+def why_not_native(settings: EnvSettings) -> str | None:
+    if settings.game is None:
+        return "an env that is not an Atari game"
+    if set(settings.kwargs | settings.eval_kwargs) - {"full_action_space"}:
+        return "env.kwargs other than full_action_space"
+    if settings.wrappers or settings.workers:
+        return "env.wrappers or env.workers"
+    return None
+
+
+class NativeAtari:
+    def __init__(self, maker: EnvMaker, num_envs: int, threads: int) -> None:
+        from ale_py import Action, ALEInterface, LoggerMode
+        from ale_py.vector_env import AtariVectorEnv
+
+        ALEInterface.setLoggerMode(LoggerMode.Error)
+        settings = self._settings = maker.settings
+        height, width = maker.image_size(SCREEN_SIZE)
+        self.num_envs = num_envs
+        self._envs = AtariVectorEnv(
+            str(settings.game),
+            num_envs,
+            num_threads=min(threads, num_envs),
+            max_num_frames_per_episode=ATARI_MAX_FRAMES,
+            repeat_action_probability=settings.sticky_action_prob,
+            img_height=height,
+            img_width=width,
+            grayscale=settings.grayscale,
+            stack_num=settings.frame_stack,
+            frameskip=settings.frame_skip,
+            maxpool=settings.max_pool and settings.frame_skip > 1,
+            noop_max=settings.noop_max + 1 if settings.noop_max else 0,  # its bound is exclusive
+            # Its own clipping loses the score, its life option restarts the whole game, and its
+            # FIRE comes only once a game. All three are derived from the raw game instead.
+            reward_clipping=False,
+            episodic_life=False,
+            use_fire_reset=False,
+            **settings.kwargs,
+        )
+        channels = settings.frame_stack * (1 if settings.grayscale else 3)
+        self.observations = Observations(Box(0, 255, (channels, height, width), np.uint8), maker.frames)
+        self.actions = Actions(self._envs.single_action_space)
+        action_set = self._envs.ale.get_action_set()
+        fires = settings.fire_on_start and Action.FIRE in action_set
+        self._fire = action_set.index(Action.FIRE) if fires else None
+        self._lives = np.zeros(num_envs, np.int32)
+        self._starting = np.ones(num_envs, bool)
+        self._lengths = np.zeros(num_envs, np.int64)
+
+    def _channels_first(self, obs: np.ndarray) -> np.ndarray:
+        if obs.ndim == 4:
+            return obs
+        return obs.transpose(0, 1, 4, 2, 3).reshape(len(obs), *self.observations.shape)
+
+    def reset(self, envs: np.ndarray, seeds: np.ndarray) -> np.ndarray:
+        mask = np.isin(np.arange(self.num_envs), envs)
+        obs, info = self._envs.reset(seed=seeds, options={"reset_mask": mask})
+        self._lives[envs], self._starting[envs], self._lengths[envs] = info["lives"][envs], True, 0
+        return self._channels_first(obs[envs])
+
+    def send(self, env_action: np.ndarray) -> None:
+        if not 0 <= env_action.min() <= env_action.max() < self.actions.counts[0]:
+            raise ValueError(f"Illegal Atari action in {env_action}; the emulator would hang.")
+        if self._fire is not None:
+            env_action = np.where(self._starting, self._fire, env_action)
+        self._envs.send(env_action)
+
+    def recv(self) -> Outcome:
+        obs, reward, terminated, truncated, info = self._envs.recv()
+        life_lost = info["lives"] < self._lives
+        self._lives, self._starting = info["lives"], life_lost.copy()
+        self._lengths += 1
+        if self._settings.max_episode_steps is not None:
+            truncated = truncated | (self._lengths >= self._settings.max_episode_steps)
+        obs = self._channels_first(obs)
+        return Outcome(obs, reward.astype(np.float64), terminated, truncated, life_lost)
+
+    def close(self) -> None:
+        self._envs.close()

@@ -1,0 +1,116 @@
+"""Bringing envs back in mid-episode without saving them.
+
+Emulators and physics engines cannot be pickled, but they are deterministic. An env's state is the
+seed of its last seeded reset and the actions since; a running checksum proves the replay right.
+"""
+
+import zlib
+
+import numpy as np
+
+from rlref.core import State, committed_zeros
+from rlref.envs.simulators import UNSEEDED, InProcess, Outcome, Simulator
+from rlref.maths.seeds import env_seed
+from rlref.spaces import Actions
+
+MAX_STEPS = 40_000
+"""Per env: more than the longest Atari game, and the steps between two seeds."""
+MAX_BYTES = 16_000_000
+
+
+class Journal:
+    def __init__(self, num_envs: int, actions: Actions, seed: int, reseed_steps: int) -> None:
+        self._seed, self._reseed_steps = seed, reseed_steps
+        dtype = actions.dtype if actions.continuous else np.min_scalar_type(actions.counts.max())
+        rows = min(MAX_STEPS, MAX_BYTES // (num_envs * actions.size * dtype.itemsize))
+        self._actions = committed_zeros((max(rows, 2 * reseed_steps), num_envs, *actions.shape), dtype)
+        self.vector_steps = 0
+        self._seeded_at = np.zeros(num_envs, np.int64)
+        self._seedings = np.zeros(num_envs, np.int64)
+        self._checksums = [0] * num_envs
+
+    def _current_seed(self, env: int) -> int:
+        return env_seed(self._seed, "train", env, int(self._seedings[env]))
+
+    def seeds_for(self, envs: np.ndarray, all_new: bool = False) -> np.ndarray:
+        """Seeds for envs about to reset: a new one now and then, which keeps the replay short."""
+        seeds = np.full(len(envs), UNSEEDED)
+        for index, env in enumerate(envs.tolist()):
+            if all_new or self.vector_steps - self._seeded_at[env] >= self._reseed_steps:
+                self._seedings[env] += 1
+                self._seeded_at[env], self._checksums[env] = self.vector_steps, 0
+                seeds[index] = self._current_seed(env)
+        return seeds
+
+    def record_reset(self, envs: np.ndarray, obs: np.ndarray) -> None:
+        for env, row in zip(envs.tolist(), obs, strict=True):
+            self._checksums[env] = zlib.crc32(row.tobytes(), self._checksums[env])
+
+    def record_step(self, action: np.ndarray, outcome: Outcome) -> None:
+        self._actions[self.vector_steps % len(self._actions)] = action
+        self.vector_steps += 1
+        self._checksums = _fold(outcome, self._checksums)
+
+    def replay(self, simulator: Simulator) -> np.ndarray | str:
+        """Re-runs the envs to where they were. Returns their observations, or why it could not."""
+        if self.vector_steps - self._seeded_at.min() > len(self._actions):
+            return f"an episode has outlasted the {len(self._actions):,} actions that are kept"
+        expected, everyone = list(self._checksums), np.arange(simulator.num_envs)
+        if isinstance(simulator, InProcess):  # alone, each needs no steps but its own
+            alone = [InProcess([env], simulator.observations.frames) for env in simulator.envs]
+            obs = np.concatenate([self._replay(alone[env], everyone[[env]]) for env in everyone])
+        else:
+            obs = self._replay(simulator, everyone)
+        if self._checksums != expected:
+            return "the same seed and actions gave other observations or rewards"
+        return obs
+
+    def _replay(self, simulator: Simulator, envs: np.ndarray) -> np.ndarray:
+        """Envs that step together start over together, and each is seeded when its turn comes."""
+        starts = self._seeded_at[envs]
+        seeds = np.array([self._current_seed(env) for env in envs.tolist()])
+        obs = np.zeros((len(envs), *simulator.observations.shape), simulator.observations.dtype)
+        ended = np.ones(len(envs), bool)
+        for now in range(starts.min(), self.vector_steps + 1):
+            seeded = starts == now
+            if len(restarting := np.flatnonzero(ended | seeded)):
+                obs[restarting] = simulator.reset(
+                    restarting, np.where(seeded, seeds, UNSEEDED)[restarting]
+                )
+                for env in envs[seeded]:
+                    self._checksums[env] = 0
+                self.record_reset(envs[restarting], obs[restarting])
+            if now < self.vector_steps:
+                action = self._actions[now % len(self._actions), envs]
+                simulator.send(simulator.actions.decode(action))
+                outcome = simulator.recv()
+                folded = _fold(outcome, [self._checksums[env] for env in envs])
+                for env, checksum in zip(envs, folded, strict=True):
+                    self._checksums[env] = checksum
+                obs, ended = outcome.obs, outcome.terminated | outcome.truncated
+        return obs
+
+    def state_dict(self) -> State:
+        return {
+            "actions": self._actions[: self.vector_steps],
+            "vector_steps": self.vector_steps,
+            "seeded_at": self._seeded_at.tolist(),
+            "seedings": self._seedings.tolist(),
+            "checksums": list(self._checksums),
+        }
+
+    def load_state_dict(self, state: State) -> None:
+        self.vector_steps = state["vector_steps"]
+        self._actions[: self.vector_steps] = np.asarray(state["actions"])
+        self._seeded_at, self._seedings = np.array(state["seeded_at"]), np.array(state["seedings"])
+        self._checksums = list(state["checksums"])
+
+
+def _fold(outcome: Outcome, checksums: list[int]) -> list[int]:
+    # Of a stack, the last plane is enough: the others have been seen, or move with it.
+    obs = np.ascontiguousarray(outcome.obs[:, -1]) if outcome.obs.ndim == 4 else outcome.obs
+    rewards = outcome.reward[:, None]
+    return [
+        zlib.crc32(reward, zlib.crc32(row, checksum))
+        for row, reward, checksum in zip(obs, rewards, checksums, strict=True)
+    ]

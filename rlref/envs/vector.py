@@ -1,0 +1,133 @@
+"""The trainer's view of N envs: whole transitions, whatever steps them."""
+
+import numpy as np
+
+from rlref.core import Episode, State, Transition
+from rlref.envs.atari import NativeAtari, why_not_native
+from rlref.envs.journal import Journal
+from rlref.envs.make import EnvMaker
+from rlref.envs.simulators import UNSEEDED, InProcess, Simulator, Workers
+from rlref.errors import NonFiniteError
+from rlref.maths.seeds import env_seed, generator
+from rlref.settings.schema import EnvSettings
+
+_FLOAT32_MAX = float(np.finfo(np.float32).max)
+
+
+def make_simulator(maker: EnvMaker, num_envs: int, threads: int = 1) -> Simulator:
+    if maker.settings.native and why_not_native(maker.settings) is None:
+        return NativeAtari(maker, num_envs, threads)
+    if maker.settings.workers:
+        return Workers(maker, num_envs)
+    return InProcess([maker.make() for _ in range(num_envs)], maker.frames)
+
+
+def probe_observations(maker: EnvMaker, steps: int) -> np.ndarray:
+    """What a random player sees, on an env of its own. The same for every seed."""
+    simulator = make_simulator(maker.but(workers=False), 1)
+    rng, first, seen = generator(0, "probe"), np.array([0]), []
+    try:
+        simulator.reset(first, np.array([env_seed(0, "probe")]))
+        for _ in range(steps):
+            simulator.send(simulator.actions.decode(simulator.actions.random(rng, 1)))
+            outcome = simulator.recv()
+            seen.append(outcome.obs[0])
+            if outcome.terminated[0] or outcome.truncated[0]:
+                simulator.reset(first, np.array([UNSEEDED]))
+    finally:
+        simulator.close()
+    return np.stack(seen)
+
+
+class Envs:
+    """Resets each env in the step that ends its episode, so that every step is a transition.
+
+    Call `start`, or `load_state_dict`, before the first step.
+    """
+
+    def __init__(self, simulator: Simulator, settings: EnvSettings, seed: int) -> None:
+        self.simulator, self._settings = simulator, settings
+        self.num_envs = simulator.num_envs
+        self.observations, self.actions = simulator.observations, simulator.actions
+        self.obs = self._action = np.empty(0)
+        self.not_restored: str | None = None  # why the last load had to start new episodes
+        # A seeded Atari reset reloads the cartridge, which takes as long as 300 steps.
+        reseed_steps = 5000 if settings.suite == "atari" else 2000
+        self._journal = Journal(self.num_envs, self.actions, seed, reseed_steps)
+        self._scores = np.zeros(self.num_envs)
+        self._lengths = np.zeros(self.num_envs, np.int64)
+
+    def start(self) -> None:
+        self.obs = self._restart(np.arange(self.num_envs), all_new_seeds=True)
+
+    def send(self, action: np.ndarray) -> None:
+        self._action = action
+        self.simulator.send(self.actions.decode(action))
+
+    def recv(self) -> tuple[Transition, list[Episode]]:
+        outcome = self.simulator.recv()
+        self._journal.record_step(self._action, outcome)
+        self._scores += outcome.reward
+        self._lengths += 1
+        self._require_finite(outcome.obs, outcome.reward)
+
+        reward = np.sign(outcome.reward) if self._settings.clip_rewards else outcome.reward
+        terminated, reset = outcome.terminated, outcome.terminated | outcome.truncated
+        if self._settings.episodic_life:
+            terminated = terminated | outcome.life_lost
+        transition = Transition(
+            self.obs, self._action, reward, outcome.obs, terminated, outcome.truncated, reset
+        )
+
+        self.obs, episodes = outcome.obs, []
+        if len(ended := reset.nonzero()[0]):
+            episodes = [
+                Episode(env, float(self._scores[env]), int(self._lengths[env]))
+                for env in ended.tolist()
+            ]
+            self.obs = outcome.obs.copy()
+            self.obs[ended] = self._restart(ended)
+        return transition, episodes
+
+    def _restart(self, envs: np.ndarray, all_new_seeds: bool = False) -> np.ndarray:
+        obs = self.simulator.reset(envs, self._journal.seeds_for(envs, all_new_seeds))
+        self._journal.record_reset(envs, obs)
+        self._scores[envs], self._lengths[envs] = 0, 0
+        self._require_finite(obs, np.zeros(len(envs)), envs)
+        return obs
+
+    def _require_finite(
+        self, obs: np.ndarray, reward: np.ndarray, envs: np.ndarray | None = None
+    ) -> None:
+        if not np.abs(reward).max() <= _FLOAT32_MAX:
+            row = int((~(np.abs(reward) <= _FLOAT32_MAX)).argmax())
+            field, value = "reward", reward[row]
+        elif not self.observations.pixels and not np.isfinite(obs).all():
+            row, column = np.argwhere(~np.isfinite(obs))[0]
+            field, value = f"observation {self.observations.name_of(column)}", obs[row, column]
+        else:
+            return
+        env, steps = row if envs is None else envs[row], self._journal.vector_steps
+        raise NonFiniteError(
+            f"The {field} is {value} in env {env} at its step {steps} (step {self._lengths[env]} of "
+            f"the episode, step {steps * self.num_envs} of the run). Mend the env, so that every "
+            "value is a finite float32; the last checkpoint is from before this."
+        )
+
+    def state_dict(self) -> State:
+        return {
+            "journal": self._journal.state_dict(),
+            "scores": self._scores.tolist(),
+            "lengths": self._lengths.tolist(),
+        }
+
+    def load_state_dict(self, state: State) -> None:
+        self._journal.load_state_dict(state["journal"])
+        self._scores, self._lengths = np.array(state["scores"]), np.array(state["lengths"])
+        fresh = self._settings.restore == "fresh"
+        replayed = "env.restore=fresh" if fresh else self._journal.replay(self.simulator)
+        if isinstance(replayed, str):
+            self.not_restored = replayed
+            self.start()
+        else:
+            self.obs, self.not_restored = replayed, None

@@ -1,0 +1,142 @@
+"""The wrapper stack, innermost first. It serves any pixel env.
+
+Nothing here changes a reward's size or ends a game early, so a wrapped env still gives raw scores
+of whole games. Reward clipping and endings at a lost life belong to learning: see `vector.py`.
+"""
+
+from collections.abc import Callable
+from typing import Any, SupportsFloat
+
+import gymnasium as gym
+import numpy as np
+from gymnasium.spaces import Box
+
+from rlref.spaces import image_layout
+
+Env = gym.Env[Any, Any]
+Wrapper = gym.Wrapper[Any, Any, Any, Any]
+Info = dict[str, Any]
+Step = tuple[Any, SupportsFloat, bool, bool, Info]
+
+
+class RebuildWhenSeeded(Wrapper):
+    """For envs whose physics world outlives a reset, so that a seed alone fixes what follows."""
+
+    def __init__(self, make: Callable[[], Env]) -> None:
+        super().__init__(make())
+        self._make = make
+
+    def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[Any, Info]:
+        if seed is not None:
+            self.env.close()
+            self.env = self._make()
+        return self.env.reset(seed=seed, options=options)
+
+
+class NoopStart(Wrapper):
+    """Waits 0 to `noop_max` frames at the start, so that a deterministic game varies."""
+
+    def __init__(self, env: Env, noop_max: int, noop: int) -> None:
+        super().__init__(env)
+        self._noop_max, self._noop = noop_max, noop
+
+    def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[Any, Info]:
+        obs, info = self.env.reset(seed=seed, options=options)
+        for _ in range(self.np_random.integers(self._noop_max + 1)):
+            obs, _, terminated, truncated, info = self.env.step(self._noop)
+            if terminated or truncated:
+                obs, info = self.env.reset(options=options)
+        return obs, info
+
+
+class FrameSkip(Wrapper):
+    """Repeats an action and sums the rewards. Pooling shows sprites drawn every other frame."""
+
+    def __init__(self, env: Env, frames: int, max_pool: bool) -> None:
+        super().__init__(env)
+        self._frames, self._max_pool = frames, max_pool
+
+    def step(self, action: Any) -> Step:
+        total, previous = 0.0, None
+        for frames_left in reversed(range(self._frames)):
+            obs, reward, terminated, truncated, info = self.env.step(action)
+            total += float(reward)
+            if terminated or truncated:
+                break
+            if self._max_pool and frames_left == 1:
+                previous = np.array(obs)  # a copy, since an env may draw into the same buffer
+        obs = obs if previous is None else np.maximum(previous, obs)
+        return obs, total, terminated, truncated, info
+
+
+class Lives(Wrapper):
+    """Adds `life_lost` to the info. Given a FIRE action, plays it first in each game and life.
+
+    FIRE takes the place of the agent's action, and is not an extra step, because the native Atari
+    env cannot step one game alone.
+    """
+
+    def __init__(self, env: Env, fire: int | None) -> None:
+        super().__init__(env)
+        self._fire, self._lives, self._starting = fire, 0, True
+
+    def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[Any, Info]:
+        obs, info = self.env.reset(seed=seed, options=options)
+        self._lives, self._starting = info.get("lives", 0), True
+        return obs, info
+
+    def step(self, action: Any) -> Step:
+        if self._starting and self._fire is not None:
+            action = self._fire
+        obs, reward, terminated, truncated, info = self.env.step(action)
+        lives = info.get("lives", 0)
+        self._starting, self._lives = lives < self._lives, lives
+        return obs, reward, terminated, truncated, {**info, "life_lost": self._starting}
+
+
+class Frames(gym.ObservationWrapper[Any, Any, Any]):
+    """Any uint8 image to [channels, height, width]; grey and resized on request."""
+
+    def __init__(self, env: Env, grayscale: bool, size: tuple[int, ...] | None) -> None:
+        super().__init__(env)
+        self._layout = image_layout(env.observation_space)
+        self._grayscale, self._size = grayscale, size
+        blank = np.zeros(env.observation_space.shape or (), np.uint8)
+        self.observation_space = Box(0, 255, self.observation(blank).shape, np.uint8)
+
+    def observation(self, observation: Any) -> np.ndarray:
+        import cv2  # slow to import, and only pixel envs need it
+
+        image = np.asarray(observation, np.uint8)
+        if self._layout == "chw":
+            image = image.transpose(1, 2, 0)
+        if self._grayscale and image.shape[2:] in ((3,), (4,)):
+            image = cv2.cvtColor(np.ascontiguousarray(image[..., :3]), cv2.COLOR_RGB2GRAY)
+        planes = list(np.atleast_3d(image).transpose(2, 0, 1))
+        if self._size is not None and self._size != image.shape[:2]:
+            width_height = self._size[::-1]
+            planes = [cv2.resize(p, width_height, interpolation=cv2.INTER_AREA) for p in planes]
+        return np.stack(planes)
+
+
+class FrameStack(Wrapper):
+    """The last frames along the channel axis, oldest first. Zeros pad the start of a game."""
+
+    def __init__(self, env: Env, frames: int) -> None:
+        super().__init__(env)
+        channels, *size = env.observation_space.shape or ()
+        self._stack = np.zeros((frames * channels, *size), np.uint8)
+        self.observation_space = Box(0, 255, self._stack.shape, np.uint8)
+
+    def _push(self, frame: np.ndarray) -> np.ndarray:
+        self._stack = np.concatenate([self._stack[len(frame) :], frame])
+        return self._stack
+
+    def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[Any, Info]:
+        frame, info = self.env.reset(seed=seed, options=options)
+        self._stack = np.zeros_like(self._stack)
+        return self._push(frame), info
+
+    def step(self, action: Any) -> Step:
+        frame, reward, terminated, truncated, info = self.env.step(action)
+        return self._push(frame), reward, terminated, truncated, info

@@ -1,0 +1,65 @@
+"""Importing the user's own code by name."""
+
+import importlib
+import inspect
+import os
+import site
+import sys
+import sysconfig
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from rlref.errors import RlrefError, did_you_mean
+
+
+def import_user_module(name: str, key: str) -> ModuleType:
+    """Looks in the current folder too, which an installed command leaves off the path."""
+    if os.getcwd() not in sys.path:
+        sys.path.append(os.getcwd())
+    importlib.invalidate_caches()
+    if not all(part.isidentifier() for part in name.split(".")) or name.endswith(".py"):
+        raise RlrefError(
+            f"{key}: '{name}' is not a module name. Write my_module or my_package.my_module, "
+            "without slashes or .py, and run from the folder that holds it."
+        )
+    try:
+        return importlib.import_module(name)
+    except ModuleNotFoundError as error:
+        if not f"{name}.".startswith(f"{error.name}."):
+            raise  # the module exists, and an import inside it failed
+        raise RlrefError(
+            f"{key}: there is no module '{name}'. Run from the folder that holds it "
+            f"(this is {os.getcwd()}), or install it."
+        ) from None
+
+
+def import_object(path: str, key: str) -> Any:
+    """The object at `module:name` or `module.name`."""
+    module_name, _, name = path.rpartition(":" if ":" in path else ".")
+    if not module_name:
+        raise RlrefError(f"{key}={path} must be an import path, such as my_module:MyClass.")
+    module = import_user_module(module_name, key)
+    if not hasattr(module, name):
+        raise RlrefError(f"{key}: {module_name} has no '{name}'.{did_you_mean(name, dir(module))}")
+    return getattr(module, name)
+
+
+def import_subclass(path: str, base: type, key: str) -> type:
+    found = import_object(path, key)
+    if not (isinstance(found, type) and issubclass(found, base)):
+        raise RlrefError(f"{key}={path} must name a subclass of {base.__module__}.{base.__name__}.")
+    return found
+
+
+def is_users_function(candidate: object) -> bool:
+    """Whether this is a function from outside Python's library, installed packages and rlref."""
+    if not inspect.isfunction(candidate):
+        return False
+    source = Path(candidate.__code__.co_filename).resolve()
+    libraries = [sysconfig.get_path("stdlib"), *site.getsitepackages(), Path(__file__).parent]
+    return (
+        source.is_file()
+        and not {"site-packages", "dist-packages"} & set(source.parts)
+        and not any(source.is_relative_to(Path(folder).resolve()) for folder in libraries)
+    )

@@ -1,0 +1,207 @@
+"""Gymnasium spaces as the networks and the storage see them.
+
+An observation is packed into one array. A stack of frames stays uint8 [C, H, W]; anything else
+becomes one float32 vector of its raw numbers. Agents choose actions in a standard form (indices
+from 0, or numbers with the bounds at +-1), and `Actions.decode` makes them legal for the env.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+from gymnasium import Space
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
+
+from rlref.errors import RlrefError
+
+Layout = Literal["hw", "hwc", "chw"]
+_UNBOUNDED = 1e30  # envs write the largest float32 for "no bound"
+
+
+def image_layout(space: Space[Any]) -> Layout | None:
+    """The order of an image's axes, or None if the space does not look like an image."""
+    if not isinstance(space, Box):
+        return None
+    if len(space.shape) == 2:
+        return "hw" if min(space.shape) >= (8 if _is_bytes(space) else 32) else None
+    if len(space.shape) != 3:
+        return None
+    first, middle, last = space.shape
+    channels, side = min(first, last), min(middle, max(first, last))
+    if side < (4 if channels <= 4 else 16):
+        return None
+    return "hwc" if last <= first else "chw"
+
+
+def is_pixels(space: Space[Any]) -> bool:
+    return isinstance(space, Box) and _is_bytes(space) and image_layout(space) is not None
+
+
+def _is_bytes(space: Box) -> bool:
+    return space.dtype == np.uint8 and bool((space.high == 255).all())
+
+
+class Leaf(NamedTuple):
+    """One array of a possibly nested observation, and its columns in the packed vector."""
+
+    path: tuple[str | int, ...]
+    space: Any
+    columns: slice
+
+    @property
+    def name(self) -> str:
+        return ".".join(["obs", *map(str, self.path)])
+
+    def pick(self, obs: Any) -> Any:
+        for part in self.path:
+            obs = obs[part]
+        return obs
+
+
+class Observations:
+    def __init__(self, space: Space[Any], frames: int = 0) -> None:
+        """`frames` is the depth of the wrapper stack's frame stack; 0 if these are not pixels."""
+        self.space = space
+        self.frames = frames
+        self.pixels = pixels = frames > 0
+        self.leaves: list[Leaf] = []
+        width = 0
+        for path, leaf in _leaves(space, ()):
+            size = int(np.prod(leaf.shape))
+            self.leaves.append(Leaf(path, leaf, slice(width, width + size)))
+            width += size
+        if width == 0:
+            raise RlrefError(f"The observation space {space} is empty: there is nothing to act on.")
+        self.shape: tuple[int, ...] = self.leaves[0].space.shape if pixels else (width,)
+        self.dtype = np.dtype(np.uint8 if pixels else np.float32)
+        self.stack = max(frames, 1)
+        self.frame_shape = (self.shape[0] // self.stack, *self.shape[1:])
+        self.frame_bytes = int(np.prod(self.frame_shape)) * self.dtype.itemsize
+
+    def newest_frame(self, packed: np.ndarray) -> np.ndarray:
+        """Of each observation in a batch. A vector counts as a stack of one frame."""
+        return packed[:, -self.frame_shape[0] :]
+
+    def pack(self, batch: Any) -> np.ndarray:
+        """Packs a copy of observations that are batched as a Gymnasium vector env batches them."""
+        if self.pixels:
+            return np.array(batch, self.dtype)
+        return self._join([leaf.pick(batch) for leaf in self.leaves])
+
+    def pack_each(self, observations: Sequence[Any]) -> np.ndarray:
+        """Packs a copy of a list of single observations."""
+        if not self.leaves[0].path:
+            return np.array(observations, self.dtype).reshape(len(observations), *self.shape)
+        return self._join([[leaf.pick(obs) for obs in observations] for leaf in self.leaves])
+
+    def name_of(self, column: int) -> str:
+        leaf = next(leaf for leaf in self.leaves if column < leaf.columns.stop)
+        return f"{leaf.name}[{column - leaf.columns.start}]"
+
+    def _join(self, parts: list[Any]) -> np.ndarray:
+        return np.concatenate([np.asarray(p, self.dtype).reshape(len(p), -1) for p in parts], axis=1)
+
+
+def _leaves(space: Any, path: tuple[str | int, ...]) -> Iterator[tuple[tuple[str | int, ...], Any]]:
+    if isinstance(space, Dict | Tuple):
+        children = space.spaces.items() if isinstance(space, Dict) else enumerate(space.spaces)
+        for name, child in children:
+            yield from _leaves(child, (*path, name))
+    elif isinstance(space, Box | Discrete | MultiDiscrete | MultiBinary):
+        yield path, space
+    else:
+        where = f" at {'.'.join(map(str, path))}" if path else ""
+        raise RlrefError(
+            f"The observation space {type(space).__name__}{where} is not supported. Use "
+            "Gymnasium's Box, Discrete, MultiDiscrete or MultiBinary, or a Dict or Tuple of these."
+        )
+
+
+def categories(space: Discrete | MultiDiscrete | MultiBinary) -> tuple[np.ndarray, np.ndarray]:
+    """Each component's number of values and its lowest value, flat."""
+    if isinstance(space, MultiBinary):
+        size = int(np.prod(space.shape))
+        return np.full(size, 2), np.zeros(size, np.int64)
+    counts = space.n if isinstance(space, Discrete) else space.nvec
+    return np.ravel(counts).astype(np.int64), np.ravel(space.start).astype(np.int64)
+
+
+def finite_range(space: Box) -> np.ndarray:
+    """high - low of each component, flat; 0 where a bound is missing."""
+    low, high = (np.ravel(bound).astype(np.float64) for bound in (space.low, space.high))
+    bounded = (np.abs(low) < _UNBOUNDED) & (np.abs(high) < _UNBOUNDED)
+    return np.where(bounded, high, 0) - np.where(bounded, low, 0)
+
+
+class Actions:
+    """env action = clip(offset + scale * action, low, high), in the space's shape and dtype."""
+
+    def __init__(self, space: Any) -> None:
+        self.space = space
+        self.continuous = isinstance(space, Box)
+        if self.continuous:
+            self.low, self.high = (np.ravel(b).astype(np.float64) for b in (space.low, space.high))
+            half = finite_range(space) / 2
+            self.scale = np.where(half > 0, half, 1.0)
+            self.offset = np.where(half > 0, self.low + half, np.clip(0, self.low, self.high))
+        elif isinstance(space, Discrete | MultiDiscrete | MultiBinary):
+            self.counts, self.offset = categories(space)
+        else:
+            raise RlrefError(
+                f"The action space {type(space).__name__} is not supported. Use Gymnasium's "
+                "Discrete, or with agent=ppo also Box, MultiDiscrete or MultiBinary."
+            )
+        self.size = len(self.offset)
+        self.shape: tuple[int, ...] = () if isinstance(space, Discrete) else (self.size,)
+        self.dtype = np.dtype(np.float32 if self.continuous else np.int64)
+        self.rounded = self.continuous and not np.issubdtype(space.dtype, np.floating)
+
+    def decode(self, action: np.ndarray) -> np.ndarray:
+        """Legal env actions for a batch of actions in the standard form."""
+        if self.continuous:
+            value = np.clip(self.offset + self.scale * action, self.low, self.high)
+            value = np.rint(value) if self.rounded else value
+        else:
+            value = action + self.offset
+        return value.astype(self.space.dtype).reshape(len(action), *self.space.shape)
+
+    def random(self, rng: np.random.Generator, count: int) -> np.ndarray:
+        if self.continuous:
+            return rng.uniform(-1, 1, (count, *self.shape)).astype(self.dtype)
+        return rng.integers(self.counts, size=(count, *self.shape))
+
+
+def space_to_json(space: Any) -> dict[str, Any]:
+    if isinstance(space, Dict):
+        return {"type": "Dict", "spaces": [[k, space_to_json(s)] for k, s in space.spaces.items()]}
+    if isinstance(space, Tuple):
+        return {"type": "Tuple", "spaces": [space_to_json(child) for child in space.spaces]}
+    common = {"shape": [int(side) for side in space.shape], "dtype": space.dtype.name}
+    if isinstance(space, Box):
+        return {"type": "Box", "low": _compact(space.low), "high": _compact(space.high), **common}
+    if isinstance(space, MultiBinary):
+        return {"type": "MultiBinary", **common}
+    counts, starts = categories(space)
+    kind = "Discrete" if isinstance(space, Discrete) else "MultiDiscrete"
+    return {"type": kind, "counts": counts.tolist(), "starts": starts.tolist(), **common}
+
+
+def _compact(bound: np.ndarray) -> Any:
+    return bound.flat[0].item() if (bound == bound.flat[0]).all() else bound.tolist()
+
+
+def space_from_json(saved: dict[str, Any]) -> Space[Any]:
+    kind = saved["type"]
+    if kind == "Dict":
+        return Dict([(name, space_from_json(child)) for name, child in saved["spaces"]])
+    if kind == "Tuple":
+        return Tuple([space_from_json(child) for child in saved["spaces"]])
+    shape, dtype = tuple(saved["shape"]), np.dtype(saved["dtype"]).type
+    if kind == "Box":
+        return Box(np.full(shape, saved["low"], dtype), np.full(shape, saved["high"], dtype), dtype=dtype)
+    if kind == "MultiBinary":
+        return MultiBinary(shape[0] if len(shape) == 1 else shape)
+    counts, starts = (np.reshape(saved[name], shape) for name in ("counts", "starts"))
+    if kind == "Discrete":
+        return Discrete(int(counts), start=int(starts), dtype=dtype)
+    return MultiDiscrete(counts, dtype, start=starts)

@@ -1,0 +1,1 @@
+"""Where transitions wait to be learnt from. Storage also decides when learning happens."""

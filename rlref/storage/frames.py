@@ -1,0 +1,174 @@
+"""First-in, first-out stores of single frames, each within a fixed number of bytes.
+
+A frame's id counts up from 0. The id `BLANK` stands for the zeros that pad a new stack.
+"""
+
+from collections import deque
+from typing import Protocol
+
+import lz4.block
+import numpy as np
+
+from rlref.core import State, Stateful, committed_zeros, restore_array
+
+BLANK = -1
+
+
+class FrameStore(Stateful, Protocol):
+    next_id: int
+
+    def put(self, frames: np.ndarray) -> bool:
+        """Stores all of [M, ...] under the next M ids; or none, if they do not fit."""
+
+    def get(self, ids: np.ndarray) -> np.ndarray: ...
+
+    def release(self, before_id: int) -> None: ...
+
+    @property
+    def nbytes(self) -> int: ...
+
+
+class PlainFrames:
+    def __init__(self, slots: int, shape: tuple[int, ...], dtype: np.dtype) -> None:
+        self._slots = slots
+        self._frames = committed_zeros((slots + 1, *shape), dtype)  # the last stays blank
+        self._oldest_id = 0
+        self.next_id = 0
+
+    def put(self, frames: np.ndarray) -> bool:
+        end = self.next_id + len(frames)
+        if end - self._oldest_id > self._slots:
+            return False
+        self._frames[np.arange(self.next_id, end) % self._slots] = frames
+        self.next_id = end
+        return True
+
+    def get(self, ids: np.ndarray) -> np.ndarray:
+        return self._frames.take(np.where(ids == BLANK, self._slots, ids % self._slots), axis=0)
+
+    def release(self, before_id: int) -> None:
+        self._oldest_id = before_id
+
+    @property
+    def nbytes(self) -> int:
+        return self._frames.nbytes
+
+    def state_dict(self) -> State:
+        used = self._frames[: min(self.next_id, self._slots)]
+        return {"frames": used, "oldest_id": self._oldest_id, "next_id": self.next_id}
+
+    def load_state_dict(self, state: State) -> None:
+        restore_array(self._frames, state["frames"])
+        self._oldest_id, self.next_id = state["oldest_id"], state["next_id"]
+
+
+def compress(frame: np.ndarray) -> bytes:
+    return lz4.block.compress(np.ascontiguousarray(frame).data, store_size=False)
+
+
+class CompressedFrames:
+    """LZ4 frames, packed into blocks of one arena.
+
+    The system gives the arena's pages only when they are written, and a freed block is used before
+    a new one. So resident memory follows what the frames need, not the bound; a plain ring over
+    the arena would creep up to the bound in the end.
+    """
+
+    BYTES_PER_SLOT = 12
+
+    def __init__(
+        self, slots: int, arena_bytes: int, shape: tuple[int, ...], dtype: np.dtype
+    ) -> None:
+        self._shape, self._dtype = shape, dtype
+        self._frame_bytes = int(np.prod(shape)) * dtype.itemsize
+        self._block_bytes = self.block_bytes(self._frame_bytes)
+        self._arena = np.empty(arena_bytes, np.uint8)
+        self._starts = committed_zeros(slots, np.int64)
+        self._sizes = committed_zeros(slots, np.int32)
+        self._live: deque[list[int]] = deque()  # [block, id of its last frame], oldest first
+        self._free: list[int] = []
+        self._blocks_touched = 0
+        self._used_in_block = self._block_bytes  # so that the first frame opens a block
+        self._oldest_id = 0
+        self.next_id = 0
+
+    @staticmethod
+    def block_bytes(frame_bytes: int) -> int:
+        """Room for many frames, even at LZ4's worst, so that little is lost at a block's end."""
+        return 16 * (frame_bytes + frame_bytes // 255 + 16)
+
+    def put(self, frames: np.ndarray) -> bool:
+        packed = [compress(frame) for frame in frames]
+        if not self._fits([len(data) for data in packed]):
+            return False
+        arena = self._arena.data
+        for data in packed:
+            if self._used_in_block + len(data) > self._block_bytes:
+                self._open_block()
+            start = self._live[-1][0] * self._block_bytes + self._used_in_block
+            arena[start : start + len(data)] = data
+            slot = self.next_id % len(self._starts)
+            self._starts[slot], self._sizes[slot] = start, len(data)
+            self._used_in_block += len(data)
+            self._live[-1][1] = self.next_id
+            self.next_id += 1
+        return True
+
+    def _fits(self, sizes: list[int]) -> bool:
+        blocks, used = len(self._live), self._used_in_block
+        for size in sizes:
+            if used + size > self._block_bytes:
+                blocks, used = blocks + 1, 0
+            used += size
+        return (
+            blocks * self._block_bytes <= len(self._arena)
+            and self.next_id + len(sizes) - self._oldest_id <= len(self._starts)
+        )
+
+    def _open_block(self) -> None:
+        if not self._free:
+            self._free.append(self._blocks_touched)
+            self._blocks_touched += 1
+        self._live.append([self._free.pop(), self.next_id])
+        self._used_in_block = 0
+
+    def get(self, ids: np.ndarray) -> np.ndarray:
+        slots = ids.ravel() % len(self._starts)
+        sizes = np.where(ids.ravel() == BLANK, 0, self._sizes[slots])
+        arena, frame_bytes, blank = self._arena.data, self._frame_bytes, bytes(self._frame_bytes)
+        raw = bytearray().join(
+            lz4.block.decompress(arena[start : start + size], frame_bytes) if size else blank
+            for start, size in zip(self._starts[slots].tolist(), sizes.tolist(), strict=True)
+        )
+        return np.frombuffer(raw, self._dtype).reshape(*ids.shape, *self._shape)
+
+    def release(self, before_id: int) -> None:
+        self._oldest_id = before_id
+        while len(self._live) > 1 and self._live[0][1] < before_id:
+            self._free.append(self._live.popleft()[0])
+
+    @property
+    def nbytes(self) -> int:
+        return self._blocks_touched * self._block_bytes + len(self._starts) * self.BYTES_PER_SLOT
+
+    def state_dict(self) -> State:
+        return {
+            "arena": self._arena[: self._blocks_touched * self._block_bytes],
+            "starts": self._starts[: self.next_id],
+            "sizes": self._sizes[: self.next_id],
+            "live": np.array(self._live, np.int64).reshape(-1, 2),
+            "free": list(self._free),
+            "used_in_block": self._used_in_block,
+            "oldest_id": self._oldest_id,
+            "next_id": self.next_id,
+        }
+
+    def load_state_dict(self, state: State) -> None:
+        restore_array(self._arena, state["arena"])
+        restore_array(self._starts, state["starts"])
+        restore_array(self._sizes, state["sizes"])
+        self._live = deque(np.asarray(state["live"]).tolist())
+        self._free = list(state["free"])
+        self._blocks_touched = len(self._live) + len(self._free)
+        self._used_in_block = state["used_in_block"]
+        self._oldest_id, self.next_id = state["oldest_id"], state["next_id"]
