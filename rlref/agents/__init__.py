@@ -1,0 +1,1 @@
+"""The agents: how to act, and how to learn from a batch."""

@@ -1,0 +1,1 @@
+"""The networks. Each takes packed, raw observations: normalisation is its first layer."""

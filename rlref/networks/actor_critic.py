@@ -1,0 +1,47 @@
+"""PPO's network."""
+
+import torch
+from torch import Tensor, nn
+
+from rlref.networks.distributions import Categorical, Gaussian
+from rlref.networks.inputs import Inputs
+from rlref.networks.layers import Hidden, Linear
+from rlref.networks.torsos import make_torso
+from rlref.settings.schema import PPOSettings
+from rlref.spaces import Actions, Observations
+
+
+class ActorCritic(nn.Module):
+    reward_scale: Tensor  # values are learnt in these units
+
+    def __init__(self, settings: PPOSettings, observations: Observations, actions: Actions) -> None:
+        super().__init__()
+        self.inputs = Inputs(observations, settings.normalize_obs)
+        self.register_buffer("reward_scale", torch.tensor(1.0))
+        self.action_shape = actions.shape
+        self.trunks = nn.ModuleList()
+        for _ in range(1 if settings.shared else 2):
+            torso, features = make_torso(observations, self.inputs.shape, settings)
+            hidden = Hidden(features, settings.hidden, settings)
+            self.trunks.append(nn.Sequential(torso, hidden))
+        self.distribution: Categorical | Gaussian = (
+            Gaussian(actions.size, settings.initial_std)
+            if actions.continuous
+            else Categorical(actions.counts)
+        )
+        # With both output layers at zero, policy and value ignore the input until the first update.
+        # So the input statistics can come from the first rollout without making it off-policy.
+        self.policy_output = Linear(hidden.size, self.distribution.size, gain=0)
+        self.value_output = Linear(hidden.size, 1, gain=0)
+
+    def forward(self, obs: Tensor) -> tuple[Tensor, Tensor]:
+        """The distribution's parameters [B, size], and the value [B] in units of `reward_scale`."""
+        x = self.inputs(obs)
+        features = [trunk(x) for trunk in self.trunks]
+        return self.policy_output(features[0]).float(), self.value_output(features[-1])[:, 0].float()
+
+    def best_action(self, obs: Tensor) -> Tensor:
+        return self.distribution.mode(self.policy_output(self.trunks[0](self.inputs(obs))))
+
+    def value(self, obs: Tensor) -> Tensor:
+        return self(obs)[1] * self.reward_scale

@@ -1,0 +1,91 @@
+"""A network's first layer: from packed, raw observations to standardised numbers."""
+
+import numpy as np
+import torch
+from gymnasium.spaces import Box, Discrete, MultiDiscrete
+from torch import Tensor, nn
+
+from rlref.spaces import Observations, categories, finite_range, image_layout
+
+PIXEL_STD_OFFSET = 8 / 255
+"""Of the range. It keeps a pixel that has hardly changed from being blown up."""
+LIMIT = 5.0
+
+
+class Inputs(nn.Module):
+    """Standardises each number (each pixel by itself), and one-hot codes discrete components.
+
+    The statistics change only in `update`. They are buffers, so they travel with the weights.
+    """
+
+    count: Tensor
+    mean: Tensor
+    variance: Tensor
+    scale: Tensor
+    hot_columns: Tensor
+    hot_values: Tensor
+
+    def __init__(self, observations: Observations, normalize: bool) -> None:
+        super().__init__()
+        self._observations, self._normalize = observations, normalize
+        shape = observations.frame_shape
+        self.register_buffer("count", torch.tensor(0))
+        self.register_buffer("mean", torch.zeros(shape))
+        self.register_buffer("variance", torch.zeros(shape))
+        self._std_offset, self._fallback_std = np.zeros(shape), np.ones(shape)
+        columns: list[int] = []
+        values: list[int] = []
+        for leaf in observations.leaves:
+            where = ... if observations.pixels else leaf.columns
+            if isinstance(leaf.space, Box):
+                span = 255.0 if observations.pixels else finite_range(leaf.space)
+                if observations.pixels or image_layout(leaf.space):
+                    self._std_offset[where] = span * PIXEL_STD_OFFSET
+                    self._fallback_std[where] = np.where(span > 0, span, 1)
+                elif normalize:
+                    self._fallback_std[where] = np.where(span > 0, span / 2, 1)
+            elif isinstance(leaf.space, Discrete | MultiDiscrete):
+                counts, starts = categories(leaf.space)
+                self._fallback_std[where] = counts
+                for column, (count, start) in enumerate(zip(counts, starts, strict=True)):
+                    columns += [leaf.columns.start + column] * count
+                    values += range(start, start + count)
+        self.register_buffer("scale", torch.tensor(1 / self._fallback_std, dtype=torch.float32))
+        self.register_buffer("hot_columns", torch.tensor(columns).long(), persistent=False)
+        self.register_buffer("hot_values", torch.tensor(values).float(), persistent=False)
+        self.shape = (observations.shape[0] + len(columns), *observations.shape[1:])
+
+    def update(self, obs: np.ndarray) -> None:
+        """Merges a batch into the running mean and variance (Chan et al. 1979)."""
+        if not self._normalize:
+            return
+        frames, seen = self._observations.newest_frame(obs), int(self.count)
+        mean, variance = (value.cpu().numpy().astype(np.float64) for value in (self.mean, self.variance))
+        chunk = max(1, 2_000_000 // mean.size)  # bounds the float64 copies
+        for batch in (frames[start : start + chunk] for start in range(0, len(frames), chunk)):
+            share = len(batch) / (seen + len(batch))
+            shift = batch.mean(axis=0, dtype=np.float64) - mean
+            spread = batch.var(axis=0, dtype=np.float64)
+            variance = (1 - share) * (variance + share * shift**2) + share * spread
+            mean, seen = mean + share * shift, seen + len(batch)
+        std = np.sqrt(variance) + self._std_offset
+        varies = std > 1e-6 * np.abs(mean) + 1e-30  # by more than float32's rounding
+        self.count.fill_(seen)
+        self.mean.copy_(torch.from_numpy(mean))
+        self.variance.copy_(torch.from_numpy(variance))
+        self.scale.copy_(torch.from_numpy(1 / np.where(varies, std, self._fallback_std)))
+
+    def forward(self, obs: Tensor) -> Tensor:
+        if self._observations.pixels:
+            stacks = obs.unflatten(1, (self._observations.stack, -1))
+            standard = (stacks - self.mean).mul_(self.scale).clamp_(-LIMIT, LIMIT).flatten(1, 2)
+            return standard.contiguous(memory_format=torch.channels_last)
+        standard = (obs - self.mean) * self.scale
+        if self._normalize:
+            # A soft limit: a good policy reaches states far outside those that set the statistics,
+            # and clipping would make them all look the same.
+            standard = LIMIT * torch.asinh(standard / LIMIT)
+        if len(self.hot_columns) == 0:
+            return standard
+        one_hot = obs.index_select(1, self.hot_columns) == self.hot_values
+        return torch.cat([standard, one_hot.float()], dim=1)

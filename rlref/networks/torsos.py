@@ -1,0 +1,116 @@
+"""Torsos: from standardised inputs to one vector of features per observation."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from rlref.errors import RlrefError
+from rlref.networks.layers import ACTIVATIONS, HIDDEN_GAIN, orthogonal
+from rlref.plugins import import_subclass
+from rlref.settings.rules import is_import_path
+from rlref.settings.schema import AgentSettings
+from rlref.spaces import Observations, image_layout
+
+# (channels, kernel, stride) per layer. `nature` is from Mnih et al. 2015.
+CONVOLUTIONS = {
+    "compact": ((16, 8, 4), (32, 4, 2), (32, 3, 2)),
+    "nature": ((32, 8, 4), (64, 4, 2), (64, 3, 1)),
+}
+IMPALA_CHANNELS = (16, 32, 32)
+
+
+class FlattenChannelsLast(nn.Module):
+    """Flattens in the order that the pixels have in memory, which saves a copy."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x.permute(0, 2, 3, 1).flatten(1)
+
+
+def convolutions(shape: Sequence[int], layers: Sequence[Sequence[int]], activation: str) -> nn.Module:
+    """Fits any image: kernels shrink to a small one, and padding keeps its edges in view."""
+    channels, height, width = shape
+    modules: list[nn.Module] = []
+    for outputs, kernel, stride in layers:
+        (k_h, pad_h, height), (k_w, pad_w, width) = (_fit(s, kernel, stride) for s in (height, width))
+        layer = nn.Conv2d(channels, outputs, (k_h, k_w), stride, (pad_h, pad_w))
+        modules += [orthogonal(layer, HIDDEN_GAIN), ACTIVATIONS[activation]()]
+        channels = outputs
+    return nn.Sequential(*modules, FlattenChannelsLast())
+
+
+def _fit(side: int, kernel: int, stride: int) -> tuple[int, int, int]:
+    kernel = min(kernel, side)
+    padding = (-(side - kernel) % stride + 1) // 2
+    return kernel, padding, (side + 2 * padding - kernel) // stride + 1
+
+
+class Residual(nn.Module):
+    def __init__(self, channels: int, activation: str) -> None:
+        super().__init__()
+        first, second = (nn.Conv2d(channels, channels, 3, padding=1) for _ in range(2))
+        self.block = nn.Sequential(ACTIVATIONS[activation](), first, ACTIVATIONS[activation](), second)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x + self.block(x)
+
+
+def impala(channels: int, activation: str) -> nn.Module:
+    """The large network of Espeholt et al. 2018, without its LSTM."""
+    modules: list[nn.Module] = []
+    for outputs in IMPALA_CHANNELS:
+        modules += [nn.Conv2d(channels, outputs, 3, padding=1), nn.MaxPool2d(3, 2, padding=1)]
+        modules += [Residual(outputs, activation), Residual(outputs, activation)]
+        channels = outputs
+    return nn.Sequential(*modules, ACTIVATIONS[activation](), FlattenChannelsLast())
+
+
+def image_torso(shape: Sequence[int], settings: AgentSettings) -> nn.Module:
+    torso = settings.torso
+    if torso == "impala":
+        return impala(shape[0], settings.activation)
+    layers = CONVOLUTIONS[torso] if isinstance(torso, str) else torso
+    return convolutions(shape, layers, settings.activation)
+
+
+class ImagesAndNumbers(nn.Module):
+    """For images inside a packed vector: each goes through a torso, and the rest passes by."""
+
+    def __init__(self, observations: Observations, settings: AgentSettings) -> None:
+        super().__init__()
+        self._images = [leaf for leaf in observations.leaves if image_layout(leaf.space)]
+        blanks = (self._image(torch.zeros(1, *observations.shape), i) for i in range(len(self._images)))
+        self.torsos = nn.ModuleList(image_torso(blank.shape[1:], settings) for blank in blanks)
+
+    def _image(self, x: Tensor, index: int) -> Tensor:
+        leaf = self._images[index]
+        image, layout = x[:, leaf.columns].unflatten(1, leaf.space.shape), image_layout(leaf.space)
+        if layout == "hw":
+            return image[:, None]
+        return image.permute(0, 3, 1, 2) if layout == "hwc" else image
+
+    def forward(self, x: Tensor) -> Tensor:
+        parts, start = [], 0
+        for index, torso in enumerate(self.torsos):
+            parts += [x[:, start : self._images[index].columns.start], torso(self._image(x, index))]
+            start = self._images[index].columns.stop
+        return torch.cat([part for part in (*parts, x[:, start:]) if part.shape[1]], dim=1)
+
+
+def make_torso(
+    observations: Observations, shape: tuple[int, ...], settings: AgentSettings
+) -> tuple[nn.Module, int]:
+    """The torso for inputs of this shape, and the number of its features."""
+    if is_import_path(settings.torso):
+        torso = import_subclass(str(settings.torso), nn.Module, "agent.torso")(shape)
+    elif observations.pixels:
+        torso = image_torso(shape, settings).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    elif any(image_layout(leaf.space) for leaf in observations.leaves):
+        torso = ImagesAndNumbers(observations, settings)
+    else:
+        torso = nn.Identity()
+    with torch.no_grad():
+        features = torso.eval()(torch.zeros(2, *shape))
+    if features.dim() != 2:
+        raise RlrefError(f"agent.torso must return [batch, features], not {list(features.shape)}.")
+    return torso, features.shape[1]
