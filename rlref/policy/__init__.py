@@ -1,0 +1,1 @@
+"""A trained policy: acting, its file, evaluation, video and export. No Hydra, and no wandb."""

@@ -1,0 +1,111 @@
+"""Scoring a policy on envs and seeds of its own."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from rlref.envs.lookup import FROM_PYTHON, registered_spec
+from rlref.envs.make import ATARI_MAX_FRAMES, EnvMaker
+from rlref.envs.simulators import Simulator
+from rlref.errors import NonFiniteError
+from rlref.maths.seeds import env_seed, generator
+from rlref.policy.policy import Policy
+
+DEFAULT_CAP_STEPS = 10_000
+
+
+@dataclass(frozen=True)
+class Protocol:
+    seeds: tuple[int, ...]  # one per episode
+    max_episode_steps: int
+    deterministic: bool = True
+    epsilon: float = 0.0
+
+
+@dataclass(frozen=True)
+class Scores:
+    returns: list[float]
+    lengths: list[int]
+    truncated: int  # episodes that were cut, and did not end by themselves
+
+    @property
+    def mean(self) -> float:
+        return float(np.mean(self.returns))
+
+    @property
+    def std(self) -> float:
+        return float(np.std(self.returns))
+
+
+def episode_seeds(episodes: int, seed: int, purpose: str, *indices: int) -> tuple[int, ...]:
+    return tuple(env_seed(seed, purpose, *indices, episode) for episode in range(episodes))
+
+
+def evaluation_env(maker: EnvMaker, cap: int | None) -> tuple[EnvMaker, int]:
+    """The env to evaluate on, and the cap on its episodes: there always is one."""
+    maker, settings = maker.for_evaluation(), maker.settings
+    if settings.max_episode_steps is not None:
+        cap = cap or settings.max_episode_steps
+        return maker.but(max_episode_steps=cap), cap
+    if cap is None and settings.game is not None:
+        cap = ATARI_MAX_FRAMES // settings.frame_skip
+    if cap is None and settings.id not in (None, FROM_PYTHON):
+        spec = registered_spec(str(settings.id))
+        cap = spec.max_episode_steps if spec else None
+    return maker, cap or DEFAULT_CAP_STEPS
+
+
+@dataclass
+class _Game:
+    simulator: Simulator
+    episode: int
+    obs: np.ndarray
+    rng: np.random.Generator
+
+
+def play(
+    policy: Policy,
+    simulators: list[Simulator],
+    protocol: Protocol,
+    should_stop: Callable[[], bool] = bool,
+) -> Scores | None:
+    """Plays each episode to its end, on simulators of one env each. None if stopped early.
+
+    The number of episodes is fixed in advance: taking the first to finish would favour short ones.
+    """
+    count = len(protocol.seeds)
+    returns, lengths, truncated = [0.0] * count, [0] * count, 0
+    idle, games, started = list(simulators), [], 0
+    while games or started < count:
+        if should_stop():
+            return None
+        while idle and started < count:
+            simulator, seed = idle.pop(), protocol.seeds[started]
+            obs = simulator.reset(np.array([0]), np.array([seed]))
+            games.append(_Game(simulator, started, obs, generator(seed, "actions")))
+            started += 1
+        obs, rngs = np.concatenate([game.obs for game in games]), [game.rng for game in games]
+        actions = policy.choose(obs, rngs, protocol.deterministic, protocol.epsilon)
+        for row, game in enumerate(games):
+            game.simulator.send(actions[row : row + 1])
+        playing = []
+        for game in games:
+            outcome, episode = game.simulator.recv(), game.episode
+            game.obs = outcome.obs
+            returns[episode] += float(outcome.reward[0])
+            lengths[episode] += 1
+            for field, value in (("reward", outcome.reward), ("observation", outcome.obs)):
+                if value.dtype.kind == "f" and not np.isfinite(value).all():
+                    raise NonFiniteError(
+                        f"The {field} is NaN or infinite at step {lengths[episode]} of evaluation "
+                        f"episode {episode} (env seed {protocol.seeds[episode]}). Mend the env."
+                    )
+            cut = outcome.truncated[0] or lengths[episode] >= protocol.max_episode_steps
+            if outcome.terminated[0] or cut:
+                truncated += not outcome.terminated[0]
+                idle.append(game.simulator)
+            else:
+                playing.append(game)
+        games = playing
+    return Scores(returns, lengths, truncated)

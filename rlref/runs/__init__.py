@@ -1,0 +1,1 @@
+"""Everything round the training loop: the folder, saving, logging, signals and memory."""

@@ -1,0 +1,78 @@
+"""What a person sees while a run trains."""
+
+import logging
+import sys
+from collections import deque
+from collections.abc import Mapping
+from contextlib import suppress
+from time import monotonic
+
+from tqdm import tqdm
+
+from rlref.units import format_seconds
+
+log = logging.getLogger(__name__)
+
+PLAIN_LINE_SECONDS = 10.0
+RECENT_EPISODES = 20
+
+
+class _AboveTheBar(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        warning = record.levelno >= logging.WARNING
+        stream = sys.stderr if warning else sys.stdout
+        with suppress(OSError, ValueError):  # a closed terminal or pipe must not end a run
+            tqdm.write(("Warning: " if warning else "") + record.getMessage(), file=stream)
+            stream.flush()
+
+
+def show_messages() -> None:
+    """Prints the `rlref` logger's messages, unless the caller has given it a handler."""
+    logger = logging.getLogger("rlref")
+    if not logger.handlers:
+        logger.addHandler(_AboveTheBar())
+        logger.propagate = False
+        if logger.level == logging.NOTSET:
+            logger.setLevel(logging.INFO)
+
+
+class Progress:
+    """A bar on a terminal; elsewhere, a plain line now and then."""
+
+    def __init__(self, step: int, total_steps: int, label: str = "") -> None:
+        self._total_steps, self._label = total_steps, label
+        self._returns: deque[float] = deque(maxlen=RECENT_EPISODES)
+        self._shown_step, self._shown_at = step, monotonic()
+        self._bar = None
+        if sys.stderr.isatty() and not label:
+            self._bar = tqdm(
+                initial=step, total=total_steps, unit=" steps", unit_scale=True, smoothing=0.03, dynamic_ncols=True
+            )
+
+    def log(self, step: int, row: Mapping[str, float]) -> None:
+        if "episode/return" in row:
+            self._returns.append(row["episode/return"])
+        elif "eval/return" in row:
+            cut = f"; {row['eval/truncated']} cut at the time limit" if row["eval/truncated"] else ""
+            log.info(f"{self._label}step {step:,}: evaluation {row['eval/return']:.6g}{cut}")
+
+    def advance(self, step: int, last: bool = False) -> None:
+        elapsed = monotonic() - self._shown_at
+        if step == self._shown_step or not (last or elapsed > (0.5 if self._bar else PLAIN_LINE_SECONDS)):
+            return
+        score = f"{sum(self._returns) / len(self._returns):.4g}" if self._returns else "none yet"
+        if self._bar:
+            self._bar.set_postfix_str(f"return {score}", refresh=False)
+            self._bar.update(step - self._shown_step)
+        else:
+            speed = (step - self._shown_step) / elapsed
+            left = format_seconds((self._total_steps - step) / speed)
+            log.info(
+                f"{self._label}step {step:,} of {self._total_steps:,}: return {score}, "
+                f"{speed:,.0f} steps/s, {left} left"
+            )
+        self._shown_step, self._shown_at = step, monotonic()
+
+    def close(self) -> None:
+        if self._bar:
+            self._bar.close()

@@ -1,0 +1,68 @@
+"""Evaluation during training. It has its own envs, seeds and generators, so training never notices."""
+
+import logging
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+
+from rlref.envs.simulators import Simulator
+from rlref.envs.vector import make_simulator
+from rlref.errors import RlrefError
+from rlref.files import write_atomically
+from rlref.policy.evaluation import Protocol, Scores, episode_seeds, evaluation_env, play
+from rlref.policy.loading import policy_to_bytes, read_policy_file
+from rlref.policy.policy import Policy
+from rlref.policy.video import recording_simulator
+from rlref.runs.folder import RunFolder
+from rlref.settings.schema import Settings
+
+log = logging.getLogger(__name__)
+
+MAX_PARALLEL_GAMES = 10
+KEPT_VIDEOS = 10
+
+
+class Evaluator:
+    def __init__(self, policy: Policy, settings: Settings, folder: RunFolder) -> None:
+        self._policy, self._settings, self._folder = policy, settings, folder
+        self._maker, self._cap = evaluation_env(policy.maker, settings.eval.max_episode_steps)
+        # A user's env may be costly to hold, so it gets no more copies than it has in training.
+        copies = MAX_PARALLEL_GAMES if settings.env.game else min(settings.env.num_envs, MAX_PARALLEL_GAMES)
+        self._copies = min(copies, settings.eval.episodes)
+        self._simulators: list[Simulator] = []
+        self._best_return = -float("inf")
+        if folder.best_file.exists():
+            # The file knows its own score, and may be newer than the checkpoint that is resumed.
+            try:
+                self._best_return = read_policy_file(folder.best_file)[0]["eval_return"]
+            except RlrefError:
+                log.warning(f"{folder.best_file} is damaged; the next evaluation will replace it.")
+
+    def _protocol(self, step: int) -> Protocol:
+        evaluation = self._settings.eval
+        seeds = episode_seeds(evaluation.episodes, self._settings.seed, "periodic", step)
+        return Protocol(seeds, self._cap, epsilon=evaluation.epsilon)
+
+    def evaluate(self, step: int, should_stop: Callable[[], bool]) -> Scores | None:
+        while len(self._simulators) < self._copies:
+            self._simulators.append(make_simulator(self._maker, 1))
+        scores = play(self._policy, self._simulators, self._protocol(step), should_stop)
+        if scores is not None and scores.mean >= self._best_return:
+            self._best_return = scores.mean
+            write_atomically(self._folder.best_file, policy_to_bytes(self._policy, step, scores.mean))
+        return scores
+
+    def record(self, step: int, should_stop: Callable[[], bool]) -> Path:
+        path = self._folder.path / "videos" / f"step-{step:012d}.mp4"
+        path.parent.mkdir(exist_ok=True)
+        protocol = self._protocol(step)
+        with closing(recording_simulator(self._maker, path)) as simulator:
+            play(self._policy, [simulator], replace(protocol, seeds=protocol.seeds[:1]), should_stop)
+        for old in sorted(path.parent.glob("step-*.mp4"))[:-KEPT_VIDEOS]:
+            old.unlink()
+        return path
+
+    def close(self) -> None:
+        for simulator in self._simulators:
+            simulator.close()

@@ -1,0 +1,110 @@
+"""A run's folder: its files, and the lock that keeps a second process out. See docs/runs.md."""
+
+import json
+import secrets
+import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import filelock
+import yaml
+
+from rlref import __version__
+from rlref.errors import RlrefError
+from rlref.files import cannot_write, write_atomically
+from rlref.settings.formats import FORMAT, require_known_format
+
+_OWN_NAMES = ("config.yaml", "metrics.jsonl", "summary.json", "policy.safetensors", "best.safetensors", "checkpoints")
+
+
+@dataclass(frozen=True)
+class TrainResult:
+    run_dir: Path
+    status: str
+    steps: int
+    eval_return: float | None
+    summary: dict[str, Any]  # all of summary.json
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.identity_file = path / "run.json"
+        self.config_file = path / "config.yaml"
+        self.metrics_file = path / "metrics.jsonl"
+        self.summary_file = path / "summary.json"
+        self.policy_file = path / "policy.safetensors"
+        self.best_file = path / "best.safetensors"
+        self.checkpoints = path / "checkpoints"
+
+    @property
+    def holds_run(self) -> bool:
+        return self.identity_file.is_file() and self.config_file.is_file()
+
+    @contextmanager
+    def claim(self, created: bool = False) -> Iterator[None]:
+        """Holds the lock, which the system frees if this process dies.
+
+        A folder made for a run that is then refused is taken away again.
+        """
+        lock = filelock.FileLock(self.path / ".lock")
+        try:
+            created = created or not self.path.exists()
+            self.path.mkdir(parents=True, exist_ok=True)
+            lock.acquire(timeout=2)  # the workers of a killed run take a moment to go
+        except filelock.Timeout:
+            raise RlrefError(
+                f"{self.path} is in use by a run that is still alive. Stop that process first, "
+                "or choose another run_dir."
+            ) from None
+        except OSError as error:
+            raise cannot_write(self.path, error) from None
+        try:
+            foreign = [name for name in _OWN_NAMES if (self.path / name).exists()]
+            if foreign and not self.identity_file.exists():
+                created = False
+                raise RlrefError(
+                    f"{self.path} holds {foreign[0]} but no run.json, so it is not a run of rlref, "
+                    "and nothing in it will be overwritten. Choose another run_dir."
+                )
+            yield
+        finally:
+            if created and not self.identity_file.exists():
+                shutil.rmtree(self.path, ignore_errors=True)
+            lock.release()
+
+    def read_identity(self) -> dict[str, Any]:
+        """run.json: the format, wandb's id for the run, and what was probed at its start."""
+        if self.identity_file.exists():
+            return dict(require_known_format(self.identity_file))
+        return {"format": FORMAT, "version": __version__, "id": secrets.token_hex(6)}
+
+    def write_identity(self, identity: Mapping[str, Any]) -> None:
+        write_atomically(self.identity_file, json.dumps(identity, indent=2) + "\n")
+
+    def read_config(self) -> dict[str, Any]:
+        """As plain data: nothing in a saved config is interpolated or instantiated."""
+        self.read_identity()
+        try:
+            return dict(yaml.safe_load(self.config_file.read_bytes()))
+        except (yaml.YAMLError, TypeError, ValueError) as error:
+            problem = str(error).splitlines()[0]
+            raise RlrefError(f"{self.config_file} is damaged ({problem}). Restore it.") from None
+
+    def write_config(self, config: Mapping[str, Any]) -> None:
+        write_atomically(self.config_file, yaml.safe_dump(dict(config), sort_keys=False))
+
+    def write_summary(self, summary: Mapping[str, Any]) -> None:
+        write_atomically(self.summary_file, json.dumps(summary, indent=2) + "\n")
+
+    def result(self) -> TrainResult | None:
+        """How the run last ended; None if it is live, was killed or never began."""
+        try:
+            summary = json.loads(self.summary_file.read_bytes())
+            fields = (summary[name] for name in ("status", "steps", "eval_return"))
+            return TrainResult(self.path, *fields, summary)  # type: ignore[call-arg]
+        except (OSError, ValueError, KeyError, TypeError):
+            return None

@@ -1,0 +1,153 @@
+"""What happens at the trainer's safe points: logging, evaluating, saving and stopping."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from time import monotonic
+
+from rlref.core import State
+from rlref.files import write_atomically
+from rlref.maths.schedules import crossed
+from rlref.policy.loading import POLICY_FILE, policy_to_bytes
+from rlref.policy.policy import Policy
+from rlref.runs.checkpoints import Checkpoints
+from rlref.runs.console import Progress
+from rlref.runs.evaluator import Evaluator
+from rlref.runs.folder import RunFolder
+from rlref.runs.limits import MemoryLimits
+from rlref.runs.memory_watch import MemoryWatch
+from rlref.runs.metrics_file import MetricsFile
+from rlref.runs.signals import StopSignals
+from rlref.runs.wandb_logger import WandbLogger
+from rlref.settings.schema import Settings
+from rlref.trainer import Trainer
+
+
+@dataclass
+class Outputs:
+    """Sends each row to all that want it."""
+
+    file: MetricsFile
+    progress: Progress
+    wandb: WandbLogger | None
+
+    def log(self, step: int, row: Mapping[str, float]) -> None:
+        self.file.log(step, row)
+        self.progress.log(step, row)
+        if self.wandb is not None:
+            self.wandb.log(step, row)
+
+
+@dataclass
+class History:
+    """The supervisor's own part of a checkpoint."""
+
+    logged_step: int = 0
+    evaluated_step: int = 0
+    eval_return: float | None = None
+    metrics_bytes: int = 0
+    wall_seconds: float = 0.0
+    exact: bool = True  # no resume so far has departed from the unbroken run
+
+
+@dataclass
+class Supervisor:
+    trainer: Trainer
+    policy: Policy
+    settings: Settings
+    folder: RunFolder
+    outputs: Outputs
+    evaluator: Evaluator
+    signals: StopSignals
+    watch: MemoryWatch | None
+    history: History
+    started_at: float  # on the monotonic clock, set back by the time of earlier stretches
+    memory: MemoryLimits = field(default_factory=MemoryLimits)
+    out_of_memory: str | None = None
+
+    def run(self) -> bool:
+        """Trains until the run is finished (True) or has to stop (False). Either way, it saves."""
+        self._saved_step = self._timed_step = self.trainer.step
+        self._saved_at = self._timed_at = monotonic()
+        # A run that stopped in mid-evaluation takes it up again before it steps.
+        if self._safe_point(self.trainer.step):
+            for step in self.trainer.run(self.settings.total_steps):
+                if not self._safe_point(step):
+                    break
+        self.outputs.progress.advance(self.trainer.step, last=True)
+        self._save()
+        return self._finished(self.trainer.step)
+
+    def _stop_requested(self) -> bool:
+        return self.signals.received is not None
+
+    def _finished(self, step: int) -> bool:
+        goal, score = self.settings.stop_at_return, self.history.eval_return
+        if score is None or self.history.evaluated_step != step:
+            return False
+        return step >= self.settings.total_steps or (goal is not None and score >= goal)
+
+    def _safe_point(self, step: int) -> bool:
+        """Returns whether to go on."""
+        settings, history = self.settings, self.history
+        spent = step >= settings.total_steps
+        if crossed(1 if spent else settings.log_every_steps, history.logged_step, step):
+            self._log(step)
+        if crossed(1 if spent else settings.eval_every_steps, history.evaluated_step, step):
+            self._evaluate(step)
+        if self._finished(step):
+            if history.logged_step < step:
+                self._log(step)
+            return False
+        if self.watch is not None:
+            self.out_of_memory = self.watch.look(step, self.trainer.storage.nbytes)
+        if self._stop_requested() or self.out_of_memory:
+            return False
+        seconds = settings.checkpoint.every_seconds
+        overdue = 0 < seconds <= monotonic() - self._saved_at
+        if overdue or crossed(settings.checkpoint.every_steps, self._saved_step, step):
+            self._save()
+        self.outputs.progress.advance(step)
+        return True
+
+    def _log(self, step: int) -> None:
+        trainer, now = self.trainer, monotonic()
+        row = trainer.agent.metrics() | trainer.storage.metrics()
+        row["time/steps_per_second"] = (step - self._timed_step) / max(now - self._timed_at, 1e-9)
+        row["time/wall_seconds"] = now - self.started_at
+        row |= {f"time/{part}_seconds": seconds for part, seconds in trainer.seconds.items()}
+        row["memory/rss_bytes"] = self.memory.rss_bytes()
+        row["memory/storage_bytes"] = trainer.storage.nbytes
+        self.outputs.log(step, row)
+        self.history.logged_step, self._timed_step, self._timed_at = step, step, now
+
+    def _evaluate(self, step: int) -> None:
+        start = monotonic()
+        scores = self.evaluator.evaluate(step, self._stop_requested)
+        if scores is None:
+            return
+        self.history.evaluated_step, self.history.eval_return = step, scores.mean
+        row = {
+            "eval/return": scores.mean,
+            "eval/return_std": scores.std,
+            "eval/length": sum(scores.lengths) / len(scores.lengths),
+            "eval/truncated": scores.truncated,
+            "time/wall_seconds": monotonic() - self.started_at,
+        }
+        self.outputs.log(step, row)
+        if self.settings.eval.video:
+            video = self.evaluator.record(step, self._stop_requested)
+            if self.outputs.wandb is not None:
+                self.outputs.wandb.log(step, {"eval/video": video})
+        self._timed_at += monotonic() - start  # the logged speed is that of training
+
+    def _save(self) -> None:
+        step, history = self.trainer.step, self.history
+        score = history.eval_return if history.evaluated_step == step else None
+        policy = policy_to_bytes(self.policy, step, score)  # refuses non-finite weights
+        history.metrics_bytes = self.outputs.file.sync()
+        history.wall_seconds = monotonic() - self.started_at
+        state: State = {"trainer": self.trainer.state_dict(), "history": asdict(history)}
+        checkpoints = Checkpoints(self.folder.checkpoints, self.settings.checkpoint.keep)
+        checkpoints.save(step, state, {POLICY_FILE: policy})
+        write_atomically(self.folder.policy_file, policy)
+        self._saved_step, self._saved_at = step, monotonic()
