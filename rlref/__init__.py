@@ -10,12 +10,23 @@ _HOMES = {
     "Policy": "rlref.policy.policy",
     "RlrefError": "rlref.errors",
     "TrainResult": "rlref.runs.folder",
+    "evaluate": "rlref.app.evaluate",
     "load_policy": "rlref.policy.loading",
     "train": "rlref.app.api",
     "DQN": "rlref.agents.dqn.agent",
     "PPO": "rlref.agents.ppo",
 }
-__all__ = ["DQN", "PPO", "Interrupted", "Policy", "RlrefError", "TrainResult", "load_policy", "train"]
+__all__ = [
+    "DQN",
+    "PPO",
+    "Interrupted",
+    "Policy",
+    "RlrefError",
+    "TrainResult",
+    "evaluate",
+    "load_policy",
+    "train",
+]
 
 
 def __getattr__(name: str) -> Any:

@@ -81,6 +81,10 @@ class Agent(Stateful, Protocol):
 
     def update(self, batch: Any) -> Update: ...
 
+    @property
+    def updates(self) -> int:
+        """Optimiser steps so far."""
+
     def metrics(self) -> dict[str, float]:
         """What to log about the time since the last call."""
 

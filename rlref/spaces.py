@@ -99,7 +99,9 @@ class Observations:
         return f"{leaf.name}[{column - leaf.columns.start}]"
 
     def _join(self, parts: list[Any]) -> np.ndarray:
-        return np.concatenate([np.asarray(p, self.dtype).reshape(len(p), -1) for p in parts], axis=1)
+        return np.concatenate(
+            [np.asarray(p, self.dtype).reshape(len(p), -1) for p in parts], axis=1
+        )
 
 
 def _leaves(space: Any, path: tuple[str | int, ...]) -> Iterator[tuple[tuple[str | int, ...], Any]]:
@@ -198,7 +200,9 @@ def space_from_json(saved: dict[str, Any]) -> Space[Any]:
         return Tuple([space_from_json(child) for child in saved["spaces"]])
     shape, dtype = tuple(saved["shape"]), np.dtype(saved["dtype"]).type
     if kind == "Box":
-        return Box(np.full(shape, saved["low"], dtype), np.full(shape, saved["high"], dtype), dtype=dtype)
+        return Box(
+            np.full(shape, saved["low"], dtype), np.full(shape, saved["high"], dtype), dtype=dtype
+        )
     if kind == "MultiBinary":
         return MultiBinary(shape[0] if len(shape) == 1 else shape)
     counts, starts = (np.reshape(saved[name], shape) for name in ("counts", "starts"))

@@ -94,7 +94,9 @@ class PPO:
         columns = (obs, action, batch.extras["log_prob"].ravel(), advantage, target)
         rollout = [self._runtime.tensor(column) for column in columns]
         final_clip = settings.clip * settings.clip_end_fraction
-        self._latest["train/clip"] = anneal(settings.clip, final_clip, batch.step, self._total_steps)
+        self._latest["train/clip"] = anneal(
+            settings.clip, final_clip, batch.step, self._total_steps
+        )
         self._objective.clip.fill_(self._latest["train/clip"])
         self._learner.schedule(batch.step)
         # Minibatches keep one shape: a short last one is filled up from the epoch's first.
@@ -134,6 +136,10 @@ class PPO:
         noise = self.network.distribution.draw_noise(np.random.default_rng(0), self._num_envs)
         values = [self._sample(obs[batch[:, 0], batch[:, 1]], noise)[2] for batch in batches]
         return np.concatenate(values)[: len(places)]
+
+    @property
+    def updates(self) -> int:
+        return self._learner.updates
 
     def metrics(self) -> dict[str, float]:
         return self._learner.metrics() | self._latest

@@ -22,6 +22,7 @@ class Runtime:
     compile: bool = False
     must_compile: bool = False  # if not, a failure to compile turns `compile` off
     bf16: bool = False
+    on_fallback: Callable[[], None] = lambda: None
 
     def tensor(self, array: np.ndarray) -> Tensor:
         tensor = torch.from_numpy(array)
@@ -65,6 +66,7 @@ class Runtime:
                     ) from None
                 log.warning(f"Compiling failed ({reason}), so this run goes on eagerly.")
                 self.compile = False
+                self.on_fallback()
             else:
                 log.info(f"Compiled in {perf_counter() - start:.0f} s.")
                 return compiled, result

@@ -51,7 +51,9 @@ class NativeAtari:
             **settings.kwargs,
         )
         channels = settings.frame_stack * (1 if settings.grayscale else 3)
-        self.observations = Observations(Box(0, 255, (channels, height, width), np.uint8), maker.frames)
+        self.observations = Observations(
+            Box(0, 255, (channels, height, width), np.uint8), maker.frames
+        )
         self.actions = Actions(self._envs.single_action_space)
         action_set = self._envs.ale.get_action_set()
         fires = settings.fire_on_start and Action.FIRE in action_set

@@ -111,7 +111,9 @@ def _check_play(env: Env, maker: EnvMaker, budget: Budget) -> Iterator[Finding]:
         )
 
 
-def _problems(observations: Observations, obs: Any, reward: float) -> Iterator[tuple[str, str, bool]]:
+def _problems(
+    observations: Observations, obs: Any, reward: float
+) -> Iterator[tuple[str, str, bool]]:
     stops = "Training stops at a non-finite value: look for a division by zero or an overflow."
     if not np.isfinite(reward):
         yield "reward", f"the reward is {reward}. {stops}", True

@@ -23,7 +23,9 @@ class Journal:
         self._seed, self._reseed_steps = seed, reseed_steps
         dtype = actions.dtype if actions.continuous else np.min_scalar_type(actions.counts.max())
         rows = min(MAX_STEPS, MAX_BYTES // (num_envs * actions.size * dtype.itemsize))
-        self._actions = committed_zeros((max(rows, 2 * reseed_steps), num_envs, *actions.shape), dtype)
+        self._actions = committed_zeros(
+            (max(rows, 2 * reseed_steps), num_envs, *actions.shape), dtype
+        )
         self.vector_steps = 0
         self._seeded_at = np.zeros(num_envs, np.int64)
         self._seedings = np.zeros(num_envs, np.int64)

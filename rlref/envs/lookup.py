@@ -65,7 +65,9 @@ def find_factory(env_id: str, own_time_limit: bool) -> tuple[EnvFactory, Any]:
     spec = registered_spec(env_id)
     if spec is not None:
         entry = spec.entry_point
-        constructor = gym.envs.registration.load_env_creator(entry) if isinstance(entry, str) else entry
+        constructor = (
+            gym.envs.registration.load_env_creator(entry) if isinstance(entry, str) else entry
+        )
         limit = -1 if own_time_limit else None
         return partial(gym.make, spec.id, limit, disable_env_checker=True), constructor
     found = import_object(env_id, "env.id")

@@ -59,7 +59,9 @@ class EnvMaker:
                 raise RlrefError(f"The env must set self.{name} to a space from gymnasium.spaces.")
         for entry in settings.wrappers:
             arguments = {"_target_": entry} if isinstance(entry, str) else dict(entry)
-            wrapper = import_subclass(str(arguments.pop("_target_", "")), gym.Wrapper, "env.wrappers")
+            wrapper = import_subclass(
+                str(arguments.pop("_target_", "")), gym.Wrapper, "env.wrappers"
+            )
             _check_arguments(wrapper, arguments, "env.wrappers", env)
             env = wrapper(env, **arguments)
         return env
@@ -127,7 +129,9 @@ def _image_size_of(env: Env) -> tuple[int, ...]:
     return shape[1:] if image_layout(env.observation_space) == "chw" else shape[:2]
 
 
-def _check_arguments(target: Callable[..., Any], kwargs: dict[str, Any], key: str, *args: Any) -> None:
+def _check_arguments(
+    target: Callable[..., Any], kwargs: dict[str, Any], key: str, *args: Any
+) -> None:
     signature = inspect.signature(target)
     try:
         signature.bind_partial(*args, **kwargs)

@@ -1,5 +1,7 @@
 """The trainer's view of N envs: whole transitions, whatever steps them."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from rlref.core import Episode, State, Transition
@@ -22,21 +24,20 @@ def make_simulator(maker: EnvMaker, num_envs: int, threads: int = 1) -> Simulato
     return InProcess([maker.make() for _ in range(num_envs)], maker.frames)
 
 
-def probe_observations(maker: EnvMaker, steps: int) -> np.ndarray:
+def probe_frames(maker: EnvMaker, steps: int) -> Iterator[np.ndarray]:
     """What a random player sees, on an env of its own. The same for every seed."""
     simulator = make_simulator(maker.but(workers=False), 1)
-    rng, first, seen = generator(0, "probe"), np.array([0]), []
+    rng, first = generator(0, "probe"), np.array([0])
     try:
         simulator.reset(first, np.array([env_seed(0, "probe")]))
         for _ in range(steps):
             simulator.send(simulator.actions.decode(simulator.actions.random(rng, 1)))
             outcome = simulator.recv()
-            seen.append(outcome.obs[0])
+            yield simulator.observations.newest_frame(outcome.obs)[0]
             if outcome.terminated[0] or outcome.truncated[0]:
                 simulator.reset(first, np.array([UNSEEDED]))
     finally:
         simulator.close()
-    return np.stack(seen)
 
 
 class Envs:

@@ -61,7 +61,9 @@ class RewardStatistics:
         totals = self._totals
         if not self.any_reward:
             return -1.0, 1.0
-        horizon = min(1 / max(1 - self._gamma, 1e-4), 10 * totals.steps / max(totals.terminations, 1))
+        horizon = min(
+            1 / max(1 - self._gamma, 1e-4), 10 * totals.steps / max(totals.terminations, 1)
+        )
         low = min(totals.losses / totals.steps * horizon, 2 * totals.lowest)
         high = max(totals.gains / totals.steps * horizon, 2 * totals.highest)
         margin = 0.15 * (high - low)

@@ -38,7 +38,9 @@ class ActorCritic(nn.Module):
         """The distribution's parameters [B, size], and the value [B] in units of `reward_scale`."""
         x = self.inputs(obs)
         features = [trunk(x) for trunk in self.trunks]
-        return self.policy_output(features[0]).float(), self.value_output(features[-1])[:, 0].float()
+        return self.policy_output(features[0]).float(), self.value_output(features[-1])[
+            :, 0
+        ].float()
 
     def best_action(self, obs: Tensor) -> Tensor:
         return self.distribution.mode(self.policy_output(self.trunks[0](self.inputs(obs))))

@@ -17,6 +17,10 @@ from rlref.spaces import Actions, Observations
 Network = QNetwork | ActorCritic
 
 
+class WeightsMismatch(ValueError):
+    """Saved weights are for another network."""
+
+
 def build_network(
     settings: DQNSettings | PPOSettings, observations: Observations, actions: Actions, seed: int = 0
 ) -> Network:
@@ -38,11 +42,13 @@ def weights_of(module: nn.Module) -> dict[str, np.ndarray]:
 
 
 def load_weights(module: nn.Module, weights: Mapping[str, np.ndarray]) -> None:
-    """Copies in place, so compiled code sees them. Raises ValueError if they do not fit."""
+    """Copies in place, so compiled code sees them. Raises WeightsMismatch if they do not fit."""
     own: dict[str, Tensor] = module.state_dict()
     for name in sorted(own.keys() | weights.keys()):
-        here, saved = (list(side[name].shape) if name in side else "absent" for side in (own, weights))
+        here, saved = (
+            list(side[name].shape) if name in side else "absent" for side in (own, weights)
+        )
         if here != saved:
-            raise ValueError(f"{name} is {saved} in the file and {here} in this network")
+            raise WeightsMismatch(f"{name} is {saved} in the file and {here} in this network")
     for name, tensor in own.items():
         tensor.copy_(torch.from_numpy(np.array(weights[name])))

@@ -60,7 +60,9 @@ class Inputs(nn.Module):
         if not self._normalize:
             return
         frames, seen = self._observations.newest_frame(obs), int(self.count)
-        mean, variance = (value.cpu().numpy().astype(np.float64) for value in (self.mean, self.variance))
+        mean, variance = (
+            value.cpu().numpy().astype(np.float64) for value in (self.mean, self.variance)
+        )
         chunk = max(1, 2_000_000 // mean.size)  # bounds the float64 copies
         for batch in (frames[start : start + chunk] for start in range(0, len(frames), chunk)):
             share = len(batch) / (seen + len(batch))

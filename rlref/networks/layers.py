@@ -86,7 +86,11 @@ class Hidden(nn.Module):
     """Dense hidden layers, each with its norm and activation."""
 
     def __init__(
-        self, inputs: int, widths: Sequence[int], settings: AgentSettings, linear: MakeLinear = Linear
+        self,
+        inputs: int,
+        widths: Sequence[int],
+        settings: AgentSettings,
+        linear: MakeLinear = Linear,
     ) -> None:
         super().__init__()
         sizes = [inputs, *widths]

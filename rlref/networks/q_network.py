@@ -20,7 +20,9 @@ class QBody(nn.Module):
     Dueling (Wang et al. 2016, eq. 9) splits the last hidden layer: Q = V + A - mean_a A.
     """
 
-    def __init__(self, settings: DQNSettings, torso: nn.Module, features: int, actions: int) -> None:
+    def __init__(
+        self, settings: DQNSettings, torso: nn.Module, features: int, actions: int
+    ) -> None:
         super().__init__()
         linear: MakeLinear = Linear
         if settings.noisy:

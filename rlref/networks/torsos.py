@@ -27,12 +27,16 @@ class FlattenChannelsLast(nn.Module):
         return x.permute(0, 2, 3, 1).flatten(1)
 
 
-def convolutions(shape: Sequence[int], layers: Sequence[Sequence[int]], activation: str) -> nn.Module:
+def convolutions(
+    shape: Sequence[int], layers: Sequence[Sequence[int]], activation: str
+) -> nn.Module:
     """Fits any image: kernels shrink to a small one, and padding keeps its edges in view."""
     channels, height, width = shape
     modules: list[nn.Module] = []
     for outputs, kernel, stride in layers:
-        (k_h, pad_h, height), (k_w, pad_w, width) = (_fit(s, kernel, stride) for s in (height, width))
+        (k_h, pad_h, height), (k_w, pad_w, width) = (
+            _fit(s, kernel, stride) for s in (height, width)
+        )
         layer = nn.Conv2d(channels, outputs, (k_h, k_w), stride, (pad_h, pad_w))
         modules += [orthogonal(layer, HIDDEN_GAIN), ACTIVATIONS[activation]()]
         channels = outputs
@@ -49,7 +53,9 @@ class Residual(nn.Module):
     def __init__(self, channels: int, activation: str) -> None:
         super().__init__()
         first, second = (nn.Conv2d(channels, channels, 3, padding=1) for _ in range(2))
-        self.block = nn.Sequential(ACTIVATIONS[activation](), first, ACTIVATIONS[activation](), second)
+        self.block = nn.Sequential(
+            ACTIVATIONS[activation](), first, ACTIVATIONS[activation](), second
+        )
 
     def forward(self, x: Tensor) -> Tensor:
         return x + self.block(x)
@@ -79,7 +85,9 @@ class ImagesAndNumbers(nn.Module):
     def __init__(self, observations: Observations, settings: AgentSettings) -> None:
         super().__init__()
         self._images = [leaf for leaf in observations.leaves if image_layout(leaf.space)]
-        blanks = (self._image(torch.zeros(1, *observations.shape), i) for i in range(len(self._images)))
+        blanks = (
+            self._image(torch.zeros(1, *observations.shape), i) for i in range(len(self._images))
+        )
         self.torsos = nn.ModuleList(image_torso(blank.shape[1:], settings) for blank in blanks)
 
     def _image(self, x: Tensor, index: int) -> Tensor:

@@ -88,7 +88,10 @@ def _plausible_inputs(policy: Policy) -> dict[str, np.ndarray]:
         space, shape = leaf.space, (CHECKED_OBSERVATIONS, *leaf.space.shape)
         space.seed(0)
         if isinstance(space, Box) and not policy.observations.pixels:
-            mean, scale = (value.numpy()[leaf.columns].reshape(shape[1:]) for value in (layer.mean, layer.scale))
+            mean, scale = (
+                value.numpy()[leaf.columns].reshape(shape[1:])
+                for value in (layer.mean, layer.scale)
+            )
             values = np.clip(mean + 2 * rng.standard_normal(shape) / scale, space.low, space.high)
         else:
             values = np.stack([space.sample() for _ in range(shape[0])])
@@ -112,7 +115,9 @@ def verify(content: bytes, policy: Policy, inputs: dict[str, np.ndarray]) -> Non
     tolerance = 1e-3 * policy.actions.scale if policy.actions.continuous else 0
     # Rounding may break a near tie between two actions the other way.
     agreeing = (error <= tolerance).all(axis=1).mean()
-    same_values = np.allclose(value, expected_value, 1e-3, 1e-3 * float(policy.network.reward_scale))
+    same_values = np.allclose(
+        value, expected_value, 1e-3, 1e-3 * float(policy.network.reward_scale)
+    )
     if agreeing < 0.99 or not same_values or alone.shape != expected[:1].shape:
         raise RlrefError(
             f"The export does not match the policy ({agreeing:.0%} of actions agree; values "

@@ -61,7 +61,9 @@ def policy_to_bytes(policy: Policy, step: int, eval_return: float | None = None)
 
 def _locate(path: Path) -> Path:
     if not path.exists():
-        raise RlrefError(f"{path} does not exist. Give a run folder, a checkpoint or a policy file.")
+        raise RlrefError(
+            f"{path} does not exist. Give a run folder, a checkpoint or a policy file."
+        )
     if not path.is_dir():
         return path
     if (path / "run.json").is_file():
@@ -123,4 +125,6 @@ def load_policy(
         load_weights(network, weights)
     except ValueError as error:
         raise RlrefError(f"The weights in {path} do not fit its network: {error}.") from None
-    return Policy(network, agent, maker, observations, actions, description["eval_max_episode_steps"])
+    return Policy(
+        network, agent, maker, observations, actions, description["eval_max_episode_steps"]
+    )

@@ -34,7 +34,9 @@ class Policy:
         self.max_episode_steps = max_episode_steps  # the run's cap for evaluation, if it set one
         self.rng = np.random.default_rng()  # replace it to make sampled actions repeatable
 
-    def make_env(self, render_mode: str | None = None, env_factory: EnvFactory | None = None) -> Env:
+    def make_env(
+        self, render_mode: str | None = None, env_factory: EnvFactory | None = None
+    ) -> Env:
         """The env as in evaluation: wrapped as in training, with raw rewards and whole games."""
         maker = EnvMaker(self.maker.settings, env_factory or self.maker.factory)
         return maker.for_evaluation().make(render_mode)
@@ -66,22 +68,30 @@ class Policy:
         network, obs = self.network, self._tensor(packed)
         if deterministic or not isinstance(network, ActorCritic):
             chosen = network.best_action(obs)
-            epsilon = epsilon if deterministic else epsilon or DQN_SAMPLING_EPSILON
         else:
             noise = np.concatenate([network.distribution.draw_noise(rng, 1) for rng in rngs])
             chosen = network.distribution.sample(network(obs)[0], self._tensor(noise))
         action = chosen.cpu().numpy().reshape(len(packed), *self.actions.shape)
+        epsilon = self.effective_epsilon(deterministic, epsilon)
         for row, rng in enumerate(rngs if epsilon else ()):
             if rng.random() < epsilon:
                 action[row] = self.actions.random(rng, 1)[0]
         return self.actions.decode(action)
+
+    def effective_epsilon(self, deterministic: bool, epsilon: float) -> float:
+        samples_dqn = not deterministic and not isinstance(self.network, ActorCritic)
+        return epsilon or (DQN_SAMPLING_EPSILON if samples_dqn else 0.0)
 
     def _tensor(self, array: np.ndarray) -> torch.Tensor:
         return torch.from_numpy(array).to(self.network.reward_scale.device)
 
     def _pack(self, obs: Any) -> tuple[np.ndarray, bool]:
         leaves = self.observations.leaves
-        if isinstance(obs, list) and leaves[0].path and all(isinstance(o, dict | tuple) for o in obs):
+        if (
+            isinstance(obs, list)
+            and leaves[0].path
+            and all(isinstance(o, dict | tuple) for o in obs)
+        ):
             return np.concatenate([self._pack(single)[0] for single in obs]), True
         try:
             shapes = [np.shape(leaf.pick(obs)) for leaf in leaves]

@@ -50,7 +50,9 @@ class Recorder(Wrapper):
     def _write_frame(self) -> None:
         frame: Any = self.env.render()
         if np.ndim(frame) != 3 or np.shape(frame)[2] < 3:
-            raise RlrefError("To record video, the env's render() must return an RGB array [H, W, 3].")
+            raise RlrefError(
+                "To record video, the env's render() must return an RGB array [H, W, 3]."
+            )
         frame = np.ascontiguousarray(np.asarray(frame)[..., :3], np.uint8)
         if self._writer is None:
             self._writer = self._open(*frame.shape[:2])

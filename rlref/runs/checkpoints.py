@@ -68,7 +68,11 @@ def _write_arrays(archive: zipfile.ZipFile, node: Any, name: str) -> Any:
         return node
     array, member = np.asarray(node, order="C"), f"{name}.npy"
     with archive.open(member, "w", force_zip64=True) as file:
-        header = {"descr": npy.dtype_to_descr(array.dtype), "fortran_order": False, "shape": array.shape}
+        header = {
+            "descr": npy.dtype_to_descr(array.dtype),
+            "fortran_order": False,
+            "shape": array.shape,
+        }
         npy.write_array_header_1_0(file, header)
         for piece in _pieces(array):
             file.write(piece.data)

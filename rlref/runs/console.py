@@ -46,19 +46,28 @@ class Progress:
         self._bar = None
         if sys.stderr.isatty() and not label:
             self._bar = tqdm(
-                initial=step, total=total_steps, unit=" steps", unit_scale=True, smoothing=0.03, dynamic_ncols=True
+                initial=step,
+                total=total_steps,
+                unit=" steps",
+                unit_scale=True,
+                smoothing=0.03,
+                dynamic_ncols=True,
             )
 
     def log(self, step: int, row: Mapping[str, float]) -> None:
         if "episode/return" in row:
             self._returns.append(row["episode/return"])
         elif "eval/return" in row:
-            cut = f"; {row['eval/truncated']} cut at the time limit" if row["eval/truncated"] else ""
+            cut = (
+                f"; {row['eval/truncated']} cut at the time limit" if row["eval/truncated"] else ""
+            )
             log.info(f"{self._label}step {step:,}: evaluation {row['eval/return']:.6g}{cut}")
 
     def advance(self, step: int, last: bool = False) -> None:
         elapsed = monotonic() - self._shown_at
-        if step == self._shown_step or not (last or elapsed > (0.5 if self._bar else PLAIN_LINE_SECONDS)):
+        if step == self._shown_step or not (
+            last or elapsed > (0.5 if self._bar else PLAIN_LINE_SECONDS)
+        ):
             return
         score = f"{sum(self._returns) / len(self._returns):.4g}" if self._returns else "none yet"
         if self._bar:

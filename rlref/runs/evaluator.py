@@ -28,7 +28,11 @@ class Evaluator:
         self._policy, self._settings, self._folder = policy, settings, folder
         self._maker, self._cap = evaluation_env(policy.maker, settings.eval.max_episode_steps)
         # A user's env may be costly to hold, so it gets no more copies than it has in training.
-        copies = MAX_PARALLEL_GAMES if settings.env.game else min(settings.env.num_envs, MAX_PARALLEL_GAMES)
+        copies = (
+            MAX_PARALLEL_GAMES
+            if settings.env.game
+            else min(settings.env.num_envs, MAX_PARALLEL_GAMES)
+        )
         self._copies = min(copies, settings.eval.episodes)
         self._simulators: list[Simulator] = []
         self._best_return = -float("inf")
@@ -50,7 +54,9 @@ class Evaluator:
         scores = play(self._policy, self._simulators, self._protocol(step), should_stop)
         if scores is not None and scores.mean >= self._best_return:
             self._best_return = scores.mean
-            write_atomically(self._folder.best_file, policy_to_bytes(self._policy, step, scores.mean))
+            write_atomically(
+                self._folder.best_file, policy_to_bytes(self._policy, step, scores.mean)
+            )
         return scores
 
     def record(self, step: int, should_stop: Callable[[], bool]) -> Path:
@@ -58,7 +64,9 @@ class Evaluator:
         path.parent.mkdir(exist_ok=True)
         protocol = self._protocol(step)
         with closing(recording_simulator(self._maker, path)) as simulator:
-            play(self._policy, [simulator], replace(protocol, seeds=protocol.seeds[:1]), should_stop)
+            play(
+                self._policy, [simulator], replace(protocol, seeds=protocol.seeds[:1]), should_stop
+            )
         for old in sorted(path.parent.glob("step-*.mp4"))[:-KEPT_VIDEOS]:
             old.unlink()
         return path

@@ -17,7 +17,14 @@ from rlref.errors import RlrefError
 from rlref.files import cannot_write, write_atomically
 from rlref.settings.formats import FORMAT, require_known_format
 
-_OWN_NAMES = ("config.yaml", "metrics.jsonl", "summary.json", "policy.safetensors", "best.safetensors", "checkpoints")
+_OWN_NAMES = (
+    "config.yaml",
+    "metrics.jsonl",
+    "summary.json",
+    "policy.safetensors",
+    "best.safetensors",
+    "checkpoints",
+)
 
 
 @dataclass(frozen=True)

@@ -33,11 +33,15 @@ def _cgroup_folders(controller: str) -> Iterator[Path]:
             _, controllers, path = line.split(":", 2)
             if not controllers or controller in controllers.split(","):
                 relative = Path(path.lstrip("/"))
-                yield from (CGROUP_ROOT / controllers / part for part in (relative, *relative.parents))
+                yield from (
+                    CGROUP_ROOT / controllers / part for part in (relative, *relative.parents)
+                )
 
 
 def usable_cores() -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cores = (
+        len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    )
     cores = min(cores, psutil.cpu_count(logical=False) or cores)
     for folder in _cgroup_folders("cpu"):
         for names in (("cpu.max",), ("cpu.cfs_quota_us", "cpu.cfs_period_us")):
@@ -72,11 +76,15 @@ class MemoryLimits:
                 stat = {name: int(value) for name, value in map(str.split, lines)}
                 cache = stat[f"{prefix}inactive_file"] + stat[f"{prefix}active_file"]
                 used = int(usage_file.read_text()) - cache  # the cache gives way when needed
-                limits.append(Limit("the cgroup (job or container) limit", total, total - used, True))
+                limits.append(
+                    Limit("the cgroup (job or container) limit", total, total - used, True)
+                )
         if sys.platform == "linux":
             total = self._process.rlimit(psutil.RLIMIT_AS)[0]
             if total != psutil.RLIM_INFINITY:
-                limits.append(Limit("the address-space limit (ulimit -v)", total, total - own.vms, False))
+                limits.append(
+                    Limit("the address-space limit (ulimit -v)", total, total - own.vms, False)
+                )
         if (own_limit := self._own_limit_bytes) is not None:
             limits.append(Limit("memory.limit_bytes", own_limit, own_limit - own.rss, False))
         return limits

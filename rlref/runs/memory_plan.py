@@ -57,7 +57,9 @@ class MemoryPlan:
         lines = [f"  {name:<36}{format_bytes(size):>10}" for name, size in rows.items()]
         for name, allowed, needed, _ in self.budgets:
             verdict = "fits" if needed <= allowed else "DOES NOT FIT"
-            lines.append(f"  {name}: needs {format_bytes(needed)} of {format_bytes(allowed)}, {verdict}")
+            lines.append(
+                f"  {name}: needs {format_bytes(needed)} of {format_bytes(allowed)}, {verdict}"
+            )
         return ["Memory plan", *lines]
 
 
@@ -81,7 +83,9 @@ def _activations_per_sample(network: Network, observations: Observations) -> int
     return sum(sizes)
 
 
-def _batch_bytes(settings: Settings, network: Network, observations: Observations) -> tuple[int, int]:
+def _batch_bytes(
+    settings: Settings, network: Network, observations: Observations
+) -> tuple[int, int]:
     """For one update: the raw batch on the host, and the tensors on the device."""
     agent = settings.agent
     raw_bytes = observations.stack * observations.frame_bytes
@@ -114,11 +118,15 @@ def plan_memory(
     convolves = any(isinstance(module, nn.Conv2d) for module in network.modules())
     libraries = LATE_LIBRARY_BYTES + CONVOLUTION_BYTES * convolves + WANDB_BYTES * uses_wandb
     parts = {
-        "Python, libraries and envs": resident + libraries + COMPILER_BYTES * bool(settings.compile),
+        "Python, libraries and envs": resident
+        + libraries
+        + COMPILER_BYTES * bool(settings.compile),
         "storage": storage_bytes,
         "networks and optimiser": 0 if on_gpu else learning,
         "batches": host_batch + (0 if on_gpu else device_batch),
-        "extra while saving": SAVE_BUFFER_BYTES + (kept_copies + 1) * weights * on_gpu + 2 * weights,
+        "extra while saving": SAVE_BUFFER_BYTES
+        + (kept_copies + 1) * weights * on_gpu
+        + 2 * weights,
     }
     peak = sum(parts.values())
     others = WANDB_PROCESS_BYTES * uses_wandb + COMPILER_PROCESS_BYTES * bool(settings.compile)
@@ -129,7 +137,11 @@ def plan_memory(
         if limit.shared and parallel_jobs > 1:
             allowed = min(allowed, limit.total_bytes // parallel_jobs)
             limit = limit._replace(name=f"{limit.name}, shared by {parallel_jobs} jobs")
-        name = f"{limit.name} of {format_bytes(limit.total_bytes)}" if "ulimit" in limit.name else limit.name
+        name = (
+            f"{limit.name} of {format_bytes(limit.total_bytes)}"
+            if "ulimit" in limit.name
+            else limit.name
+        )
         budgets.append(Budget(name, allowed, peak + others * limit.shared, 1))
     if on_gpu:
         free, total = torch.cuda.mem_get_info(torch.device(settings.device))
@@ -139,7 +151,9 @@ def plan_memory(
     # A new checkpoint is whole before the oldest goes.
     copies = settings.checkpoint.keep + 1
     existing = next(path for path in (folder.resolve(), *folder.resolve().parents) if path.exists())
-    disk = shutil.disk_usage(existing).free + sum(f.stat().st_size for f in folder.glob("checkpoints/*.npz"))
+    disk = shutil.disk_usage(existing).free + sum(
+        f.stat().st_size for f in folder.glob("checkpoints/*.npz")
+    )
     needed = copies * (storage_bytes + (kept_copies + 2) * weights)
     budgets.append(Budget(f"disk for {copies} checkpoints", disk, needed, copies))
     return MemoryPlan(parts, others, budgets)

@@ -30,8 +30,12 @@ def steady_growth(samples: Sequence[Sample]) -> tuple[Sample, Sample] | None:
     size = len(samples) // 4
     if size < 2:
         return None
-    quarters = (samples[start : start + size] for start in range(len(samples) % 4, len(samples), size))
-    floors = [min(quarter, key=lambda sample: sample.unexplained_bytes) for quarter in quarters][1:4]
+    quarters = (
+        samples[start : start + size] for start in range(len(samples) % 4, len(samples), size)
+    )
+    floors = [min(quarter, key=lambda sample: sample.unexplained_bytes) for quarter in quarters][
+        1:4
+    ]
     first, middle, last = (floor.unexplained_bytes for floor in floors)
     if last - first > MIN_LEAK_BYTES and min(middle - first, last - middle) > (last - first) / 5:
         return floors[0], floors[-1]
@@ -39,7 +43,9 @@ def steady_growth(samples: Sequence[Sample]) -> tuple[Sample, Sample] | None:
 
 
 class MemoryWatch:
-    def __init__(self, limits: MemoryLimits, planned_bytes: int, workers: Sequence[int] = ()) -> None:
+    def __init__(
+        self, limits: MemoryLimits, planned_bytes: int, workers: Sequence[int] = ()
+    ) -> None:
         """`planned_bytes` is the plan for this process without its storage."""
         self._limits, self._planned_bytes = limits, planned_bytes
         self._workers = [psutil.Process(pid) for pid in workers]
@@ -63,7 +69,9 @@ class MemoryWatch:
         used = self._limits.rss_bytes() + self._worker_bytes() - self._workers_at_start
         last_rise, self._used_bytes = max(0, used - (self._used_bytes or used)), used
         limits = self._limits.now()
-        self._record(Sample(now, step, used - storage_bytes), min(limits, key=lambda x: x.free_bytes))
+        self._record(
+            Sample(now, step, used - storage_bytes), min(limits, key=lambda x: x.free_bytes)
+        )
         for limit in limits:
             reserve = min(max(limit.total_bytes // 20, RESERVE_BYTES[0]), RESERVE_BYTES[1])
             if limit.free_bytes < reserve + min(last_rise, RESERVE_BYTES[1]):
@@ -82,7 +90,9 @@ class MemoryWatch:
         self._samples.append(sample)
         if len(self._samples) > KEPT_SAMPLES:  # the whole run stays in view, ever more coarsely
             self._samples, self._stride = self._samples[::2], 2 * self._stride
-        if sample.unexplained_bytes > self._planned_bytes and (rise := steady_growth(self._samples)):
+        if sample.unexplained_bytes > self._planned_bytes and (
+            rise := steady_growth(self._samples)
+        ):
             self._warned = True
             seconds, steps, grown = (after - before for before, after in zip(*rise, strict=True))
             log.warning(

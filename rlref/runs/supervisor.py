@@ -22,19 +22,23 @@ from rlref.settings.schema import Settings
 from rlref.trainer import Trainer
 
 
-@dataclass
 class Outputs:
-    """Sends each row to all that want it."""
+    """Sends each row to all that want it. They are attached once the run is sure to start."""
 
     file: MetricsFile
     progress: Progress
-    wandb: WandbLogger | None
+    wandb: WandbLogger | None = None
 
     def log(self, step: int, row: Mapping[str, float]) -> None:
         self.file.log(step, row)
         self.progress.log(step, row)
         if self.wandb is not None:
             self.wandb.log(step, row)
+
+    def close(self, status: str, wait: bool) -> None:
+        self.progress.close()
+        if self.wandb is not None:
+            self.wandb.close({"finished": 0, "failed": 1, "interrupted": 255}[status], wait)
 
 
 @dataclass

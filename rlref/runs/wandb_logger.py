@@ -29,7 +29,9 @@ def choose_mode(requested: str) -> str:
     if _logged_in():
         return "online"
     if mode == "online":
-        log.warning("wandb is not logged in, so it logs offline. Run `wandb login`, then `wandb sync`.")
+        log.warning(
+            "wandb is not logged in, so it logs offline. Run `wandb login`, then `wandb sync`."
+        )
     return "offline"
 
 

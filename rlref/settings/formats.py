@@ -11,7 +11,9 @@ from rlref.errors import RlrefError
 FORMAT = 1
 
 
-def require_known_format(file: Path, description: Mapping[str, Any] | None = None) -> Mapping[str, Any]:
+def require_known_format(
+    file: Path, description: Mapping[str, Any] | None = None
+) -> Mapping[str, Any]:
     """Returns the file's description (by default, its JSON), unless a newer rlref wrote it."""
     if description is None:
         try:

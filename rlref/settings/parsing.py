@@ -14,7 +14,7 @@ T = TypeVar("T")
 Flat = dict[str, Any]
 """Settings by their dotted keys, as the command line names them."""
 
-_OPEN_KEYS = ("env.kwargs", "env.eval_kwargs", "agent.kwargs")
+OPEN_KEYS = ("env.kwargs", "env.eval_kwargs", "agent.kwargs")
 _TYPE_WORDS = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
 
 
@@ -23,7 +23,7 @@ def flatten(tree: Mapping[str, Any], prefix: str = "") -> Flat:
     flat: Flat = {}
     for name, value in tree.items():
         dotted = f"{prefix}{name}"
-        if isinstance(value, Mapping) and dotted not in _OPEN_KEYS:
+        if isinstance(value, Mapping) and dotted not in OPEN_KEYS:
             flat |= flatten(value, dotted + ".")
         else:
             flat[dotted] = value
@@ -113,7 +113,9 @@ def parse_value(dotted: str, value: Any, entry: Field[Any]) -> Any:
         words = [get_args(k) for k in _alternatives(entry.type) if get_origin(k) is Literal]
         hint = did_you_mean(str(value), sum(words, ()))
         shown = "null" if value is None else value
-        raise RlrefError(f"{dotted}={shown} is not valid: give {describe(entry.type)}.{hint}") from None
+        raise RlrefError(
+            f"{dotted}={shown} is not valid: give {describe(entry.type)}.{hint}"
+        ) from None
     _check_range(dotted, converted, entry.metadata)
     return converted
 

@@ -120,10 +120,9 @@ class CompressedFrames:
             if used + size > self._block_bytes:
                 blocks, used = blocks + 1, 0
             used += size
-        return (
-            blocks * self._block_bytes <= len(self._arena)
-            and self.next_id + len(sizes) - self._oldest_id <= len(self._starts)
-        )
+        return blocks * self._block_bytes <= len(self._arena) and self.next_id + len(
+            sizes
+        ) - self._oldest_id <= len(self._starts)
 
     def _open_block(self) -> None:
         if not self._free:

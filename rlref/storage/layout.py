@@ -7,7 +7,7 @@ import numpy as np
 from rlref.errors import RlrefError
 from rlref.settings.schema import ReplaySettings
 from rlref.spaces import Observations
-from rlref.storage.frames import CompressedFrames, compress
+from rlref.storage.frames import CompressedFrames
 from rlref.storage.samplers import PrioritizedSampler
 from rlref.units import format_bytes
 
@@ -26,9 +26,13 @@ class ReplayLayout:
     step_bytes: int  # all that is kept about the steps, frames aside
     max_bytes: int
 
-
-def mean_compressed_bytes(frames: np.ndarray) -> float:
-    return float(np.mean([len(compress(frame)) for frame in frames]))
+    @property
+    def most_bytes(self) -> int:
+        """What the replay can come to hold, which may be less than a generous `max_bytes`."""
+        frame_bytes = int(np.prod(self.frame_shape)) * self.frame_dtype.itemsize
+        if self.arena_bytes is None:
+            return self.step_bytes + (self.frame_slots + 1) * frame_bytes
+        return min(self.max_bytes, self.step_bytes + self.frame_slots * (frame_bytes * 9 // 8 + 40))
 
 
 def plan_replay(
@@ -76,5 +80,12 @@ def plan_replay(
     slots = min(capacity + spare + working_slots, for_frames // per_slot - 1)
     arena_bytes = for_frames - slots * per_slot if settings.compress else None
     return ReplayLayout(
-        capacity, stack, shape, observations.dtype, slots, arena_bytes, capacity * per_step, max_bytes
+        capacity,
+        stack,
+        shape,
+        observations.dtype,
+        slots,
+        arena_bytes,
+        capacity * per_step,
+        max_bytes,
     )

@@ -62,7 +62,9 @@ class DQN:
         action = q_values.argmax(axis=1)
         explores = self._rng.random(len(obs)) < self.epsilon(step)
         if explores.any():
-            action = np.where(explores, self._rng.integers(q_values.shape[1], size=len(obs)), action)
+            action = np.where(
+                explores, self._rng.integers(q_values.shape[1], size=len(obs)), action
+            )
         return action, {}
 
     def observe(self, transition: Transition) -> None:
@@ -100,6 +102,10 @@ class DQN:
             self._target_syncs += 1
         self._last_update_step = batch.step
         return update
+
+    @property
+    def updates(self) -> int:
+        return self._learner.updates
 
     def metrics(self) -> dict[str, float]:
         row = self._learner.metrics() | {"train/epsilon": self.epsilon(self._step)}

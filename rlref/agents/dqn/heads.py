@@ -34,7 +34,9 @@ def quantile(
     return loss, loss
 
 
-def mass_beyond_support(successor: Tensor, reward: Tensor, discount: Tensor, support: Tensor) -> Tensor:
+def mass_beyond_support(
+    successor: Tensor, reward: Tensor, discount: Tensor, support: Tensor
+) -> Tensor:
     """The share of the categorical targets that the projection had to clip."""
     atoms = reward + discount * support
     outside = (atoms < support[0]) | (atoms > support[-1])

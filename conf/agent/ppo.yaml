@@ -1,0 +1,3 @@
+# Schulman et al. 2017.
+name: ppo
+kind: ppo

@@ -1,0 +1,7 @@
+# Dabney et al. 2018.
+defaults:
+  - dqn
+  - _self_
+
+name: qr_dqn
+head: quantile

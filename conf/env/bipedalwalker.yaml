@@ -1,0 +1,1 @@
+id: BipedalWalker-v3

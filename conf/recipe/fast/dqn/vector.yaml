@@ -1,0 +1,16 @@
+# For an env that has no file of its own. Checked on the toy envs of the tests, at several scales.
+total_steps: 100_000
+env:
+  num_envs: 4
+storage:
+  capacity: 100_000
+  warmup_steps: 1000
+  steps_per_update: 4
+agent:
+  hidden: [128, 128]
+  layer_norm: true
+  lr: 1.0e-3
+  lr_end_fraction: 0.02
+  batch_size: 128
+  target_every_steps: 250
+  epsilon: {end: 0.05, fraction: 0.2}

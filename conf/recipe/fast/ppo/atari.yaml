@@ -1,0 +1,18 @@
+total_steps: 2_000_000
+env:
+  num_envs: 16
+storage:
+  rollout_steps: 64
+agent:
+  torso: compact
+  hidden: [128]
+  layer_norm: true
+  shared: true
+  optimizer: muon
+  lr: 3.0e-3
+  lr_end_fraction: 0.1
+  batch_size: 128
+  epochs: 2
+  gae_lambda: 0.9
+  max_grad_norm: 0.5
+  normalize_rewards: false

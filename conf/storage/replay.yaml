@@ -1,0 +1,2 @@
+# A ring of past steps, sampled at a fixed ratio. For DQN.
+kind: replay

@@ -1,0 +1,2 @@
+# T vector steps, learnt from and then cleared. For PPO.
+kind: rollout

@@ -1,0 +1,1 @@
+"""The commands: from typed words, through Hydra and the recipes, to a running job."""

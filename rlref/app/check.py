@@ -1,0 +1,38 @@
+"""`rlref check`: everything up to step 1, and no further."""
+
+from contextlib import ExitStack
+
+from rlref.app.api import settings_for
+from rlref.app.job import RUNS, Job, planned_folder
+from rlref.app.request import parse_request
+from rlref.errors import RlrefError
+
+
+def main(words: list[str]) -> int:
+    request = parse_request(words, "check")
+    if request.multirun or request.show:
+        raise RlrefError("rlref check takes the settings of one run, without -m or --cfg.")
+    settings, job = settings_for(request), Job()
+
+    from rlref.app import build
+    from rlref.app.describe import require_fit, summary_lines
+    from rlref.app.hardware import choose_hardware
+    from rlref.envs.check import THOROUGH
+    from rlref.runs.wandb_logger import choose_mode
+
+    settings = choose_hardware(settings, 1, settings.compile is True)
+    findings = build.findings_for(settings, job, THOROUGH)
+    for finding in findings:
+        if not finding.fatal:
+            print(f"Warning: {finding.message}")
+    if errors := [finding.message for finding in findings if finding.fatal]:
+        raise RlrefError("\n".join(errors))
+    folder, mode = planned_folder(settings), choose_mode(settings.wandb.mode)
+    with ExitStack() as cleanup:
+        blueprint = build.draw_up(settings, job, folder or RUNS, mode != "disabled", cleanup)
+        print("\n".join(summary_lines(blueprint, folder, mode)))
+        require_fit(blueprint)
+        if settings.init_from is not None:
+            build.load_initial_weights(blueprint.policy, settings.init_from)
+    print("Ready to train" + (", but see the warnings above." if findings else "."))
+    return 0

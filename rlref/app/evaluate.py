@@ -1,0 +1,155 @@
+"""`rlref evaluate`, and the same from Python."""
+
+import json
+import shlex
+from collections.abc import Callable, Sequence
+from contextlib import closing, suppress
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from rlref.errors import RlrefError
+from rlref.files import require_writable, write_atomically
+from rlref.settings.parsing import parse, unknown_key
+from rlref.settings.schema import key
+
+
+@dataclass(frozen=True)
+class EvaluateSettings:
+    checkpoint: str | None = key(None, "A run folder (its last policy), checkpoint or policy file.")
+    episodes: int = key(10, "Episodes to play.", low=1)
+    seed: int = key(0, "Each episode's own seed follows from this.", low=0)
+    deterministic: bool = key(True, "`false` samples; for DQN, that is epsilon 0.05.")
+    epsilon: float = key(0.0, "Chance of a random action.", low=0, high=1)
+    max_episode_steps: int | None = key(None, "Cap in steps; `null`: as in the run.", low=1)
+    sticky_action_prob: float | None = key(None, "On Atari; `null`: as in the run.", low=0, high=1)
+    video: str | None = key(None, "Record the episodes to this .mp4 or .gif file.")
+    output: str | None = key(None, "Write the scores and the protocol to this JSON file.")
+    trust_code: bool = key(False, "Import the torso class that the policy names.")
+
+
+_SYNONYMS = {
+    "eval.episodes": "episodes",
+    "eval.epsilon": "epsilon",
+    "eval.max_episode_steps": "max_episode_steps",
+    "env.max_episode_steps": "max_episode_steps",
+    "env.sticky_action_prob": "sticky_action_prob",
+}
+
+
+def _parse(words: Sequence[str]) -> EvaluateSettings:
+    values: dict[str, Any] = {}
+    names = [entry.name for entry in fields(EvaluateSettings)]
+    for word in words:
+        name, equals, text = word.partition("=")
+        if not equals:
+            raise RlrefError(
+                f"'{word}' is not a setting. Write key=value, as in checkpoint={word}."
+            )
+        name = _SYNONYMS.get(name.lstrip("+"), name.lstrip("+"))
+        if name not in names:
+            raise unknown_key(name, names)
+        values[name] = text[1:-1] if text[:1] in "'\"" and text[:1] == text[-1:] else text
+        if name not in ("checkpoint", "video", "output") or text == "null":
+            with suppress(yaml.YAMLError):
+                values[name] = yaml.safe_load(text)
+    settings = parse(EvaluateSettings, values)
+    if not settings.checkpoint:
+        raise RlrefError(
+            "Say what to evaluate: checkpoint=RUN_FOLDER, a checkpoint or a policy file."
+        )
+    if settings.output is not None and not settings.output.lower().endswith(".json"):
+        raise RlrefError(f"output={settings.output} must end in .json.")
+    return settings
+
+
+def evaluate(
+    overrides: Sequence[str] | str, env_factory: Callable[..., Any] | None = None
+) -> dict[str, Any]:
+    """Scores a saved policy, given the same words as the command. Returns what `output` would hold."""
+    settings = _parse(shlex.split(overrides) if isinstance(overrides, str) else overrides)
+
+    from rlref.envs.simulators import InProcess
+    from rlref.policy.evaluation import Protocol, episode_seeds, evaluation_env, play
+    from rlref.policy.loading import load_policy
+    from rlref.policy.video import recording_simulator, require_video_support
+
+    policy = load_policy(
+        str(settings.checkpoint), env_factory=env_factory, trust_code=settings.trust_code
+    )
+    maker, cap = evaluation_env(
+        policy.maker, settings.max_episode_steps or policy.max_episode_steps
+    )
+    if settings.sticky_action_prob is not None:
+        if maker.settings.game is None:
+            raise RlrefError("sticky_action_prob would have no effect: this is not an Atari game.")
+        maker = maker.but(sticky_action_prob=settings.sticky_action_prob)
+    video, output = (
+        Path(name).expanduser() if name else None for name in (settings.video, settings.output)
+    )
+    if video is not None:
+        require_video_support(video)
+    for path in filter(None, (video, output)):
+        require_writable(path)
+
+    seeds = episode_seeds(settings.episodes, settings.seed, "evaluate")
+    protocol = Protocol(seeds, cap, settings.deterministic, settings.epsilon)
+    # The wrapper stack, even on Atari: these are the games that `policy.make_env()` gives.
+    simulator = (
+        recording_simulator(maker, video) if video else InProcess([maker.make()], maker.frames)
+    )
+    with closing(simulator):
+        if simulator.observations.shape != policy.observations.shape:
+            raise RlrefError(
+                f"The env's observations have changed since training: they were "
+                f"{policy.observation_space}, and are {simulator.observations.space}."
+            )
+        scores = play(policy, [simulator], protocol)
+    assert scores is not None
+    result = {
+        "returns": scores.returns,
+        "lengths": scores.lengths,
+        "mean": scores.mean,
+        "std": scores.std,
+        "truncated": scores.truncated,
+        "protocol": {
+            "env": maker.settings.game or maker.settings.id,
+            "action_mode": "deterministic" if settings.deterministic else "sampled",
+            "deterministic": settings.deterministic,
+            "epsilon": policy.effective_epsilon(settings.deterministic, settings.epsilon),
+            "sticky_action_prob": maker.settings.sticky_action_prob,
+            "noop_max": maker.settings.noop_max,
+            "fire_on_start": maker.settings.fire_on_start,
+            "max_episode_steps": cap,
+            "seed": settings.seed,
+            "seeds": list(seeds),
+        },
+    }
+    if output is not None:
+        write_atomically(output, json.dumps(result, indent=2) + "\n")
+    return result
+
+
+def main(words: list[str]) -> int:
+    if {"-h", "--help"} & set(words):
+        print("usage: rlref evaluate checkpoint=PATH [key=value ...]\n")
+        for entry in fields(EvaluateSettings):
+            print(f"  {f'{entry.name}={json.dumps(entry.default)}':<26}{entry.metadata['doc']}")
+        return 0
+    result = evaluate(words)
+    returns, protocol = result["returns"], result["protocol"]
+    print(
+        "Returns:", " ".join(f"{score:.6g}" for score in returns[:50]), "..." * (len(returns) > 50)
+    )
+    print(
+        f"Mean {result['mean']:.6g}, standard deviation {result['std']:.3g}, over {len(returns)} "
+        f"episodes of {protocol['env']} ({protocol['action_mode']}, epsilon {protocol['epsilon']:g})."
+    )
+    if result["truncated"]:
+        print(
+            f"{result['truncated']} of them were truncated by a time limit; the cap is "
+            f"{protocol['max_episode_steps']:,} steps."
+        )
+    return 0

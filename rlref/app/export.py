@@ -1,0 +1,33 @@
+"""`rlref export`."""
+
+import argparse
+from pathlib import Path
+
+from rlref.errors import RlrefError
+from rlref.files import require_writable
+
+
+def main(words: list[str]) -> int:
+    parser = argparse.ArgumentParser("rlref export", description="Export a policy to ONNX.")
+    parser.add_argument("path", help="a run folder, a checkpoint or a policy file")
+    parser.add_argument("out", metavar="OUT.onnx")
+    parser.add_argument(
+        "--trust-code", action="store_true", help="import a torso class of your own"
+    )
+    args = parser.parse_args(["--trust-code" if w == "trust_code=true" else w for w in words])
+    out = Path(args.out).expanduser()
+    if out.suffix.lower() != ".onnx":
+        raise RlrefError(f"{out} must end in .onnx.")
+
+    from rlref.policy.export import export_onnx
+    from rlref.policy.loading import load_policy
+
+    policy = load_policy(args.path, trust_code=args.trust_code)
+    require_writable(out)
+    inputs = export_onnx(policy, out)
+    for name, array in inputs.items():
+        print(f"input   {name}: {array.dtype} {['batch', *array.shape[1:]]}")
+    print(f"outputs action: {policy.action_space}, and value; one per observation")
+    checked = len(next(iter(inputs.values())))
+    print(f"Wrote {out}. Verified: onnxruntime matches the policy on {checked} observations.")
+    return 0

@@ -1,0 +1,107 @@
+"""What `auto` means for device, threads and compile. It goes by the config, never by a timer."""
+
+import ctypes
+import logging
+import os
+import shutil
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from itertools import pairwise
+
+import torch
+
+from rlref.errors import RlrefError
+from rlref.runs.limits import usable_cores
+from rlref.settings.schema import PPOSettings, ReplaySettings, Settings
+
+log = logging.getLogger(__name__)
+
+MULTIPLY_ADDS_PER_THREAD = 4_000_000
+MAX_THREADS = 8
+MIN_MULTIPLY_ADDS_FOR_GPU = 50_000_000
+# Where compiling repays its half a minute.
+MIN_UPDATES_TO_COMPILE = 20_000
+MIN_PIXEL_STEPS_TO_COMPILE = 200_000
+
+
+def device_exists(name: str) -> bool:
+    if name.startswith("cuda"):
+        return int(name.partition(":")[2] or 0) < torch.cuda.device_count()
+    return torch.backends.mps.is_available() if name == "mps" else True
+
+
+def planned_updates(settings: Settings) -> float:
+    if isinstance(settings.storage, ReplaySettings):
+        steps = settings.total_steps - settings.storage.warmup_steps
+        return steps / settings.storage.steps_per_update
+    assert isinstance(settings.agent, PPOSettings)
+    return settings.total_steps * settings.agent.epochs / settings.agent.batch_size
+
+
+def choose_hardware(settings: Settings, parallel_jobs: int, must_compile: bool) -> Settings:
+    pixels = settings.env.suite != "vector"
+    work = settings.agent.batch_size * sum(a * b for a, b in pairwise(settings.agent.hidden))
+    device, threads, compile = settings.device, settings.threads, settings.compile
+    if device == "auto":
+        # A small network spends longer on the way to a GPU than on its arithmetic.
+        wanted = pixels or work >= MIN_MULTIPLY_ADDS_FOR_GPU or settings.precision != "float32"
+        device = next((name for name in ("cuda", "mps") if wanted and device_exists(name)), "cpu")
+    if not device_exists(device):
+        raise RlrefError(
+            f"device={device} is not available: torch {torch.__version__} finds no such GPU here. "
+            "Use device=auto or device=cpu, or install a build of torch for your GPU."
+        )
+    if settings.precision != "float32" and not device.startswith("cuda"):
+        raise RlrefError(f"precision={settings.precision} needs a CUDA device. Use float32.")
+    if threads == "auto":
+        useful = MAX_THREADS if pixels else min(MAX_THREADS, work // MULTIPLY_ADDS_PER_THREAD)
+        threads = max(1, min(useful, usable_cores() // parallel_jobs))
+    if compile == "auto":
+        long_enough = planned_updates(settings) >= MIN_UPDATES_TO_COMPILE or (
+            pixels and settings.total_steps >= MIN_PIXEL_STEPS_TO_COMPILE
+        )
+        compile = long_enough and device != "mps"
+    if compile and not _has_compiler():
+        if must_compile:
+            raise RlrefError(
+                "compile=true needs a C++ compiler. Install one, or set compile=false."
+            )
+        log.info("No C++ compiler was found, so this run is eager. With one it would be faster.")
+        compile = False
+    return replace(settings, device=device, threads=threads, compile=compile)
+
+
+def _has_compiler() -> bool:
+    default = {"darwin": "clang++", "win32": "cl"}.get(sys.platform, "g++")
+    return shutil.which(os.environ.get("CXX", default)) is not None
+
+
+@contextmanager
+def tuned_process(settings: Settings) -> Iterator[None]:
+    """Sets torch's process-wide switches, and puts them back for a notebook or the next job."""
+    threads, matmul = torch.get_num_threads(), torch.backends.cuda.matmul.allow_tf32
+    convolution = torch.backends.cudnn.allow_tf32
+    libc = ctypes.CDLL(None) if sys.platform == "linux" else None
+    is_glibc = hasattr(libc, "malloc_trim")
+    torch.set_num_threads(int(settings.threads))
+    torch.set_flush_denormal(True)  # the moments of dead units decay into them, and they are slow
+    torch.backends.cuda.matmul.allow_tf32 = settings.precision != "float32"
+    torch.backends.cudnn.allow_tf32 = settings.precision != "float32"
+    if libc is not None and is_glibc:
+        # Keep freed batches for the next update. Otherwise each one is unmapped, and faulted in again.
+        trim_threshold, mmap_threshold = -1, -3
+        libc.mallopt(mmap_threshold, 32 << 20)
+        libc.mallopt(trim_threshold, 512 << 20)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
+        torch.set_flush_denormal(False)
+        torch.backends.cuda.matmul.allow_tf32 = matmul
+        torch.backends.cudnn.allow_tf32 = convolution
+        if settings.compile:
+            torch.compiler.reset()
+        if libc is not None and is_glibc:
+            libc.malloc_trim(0)

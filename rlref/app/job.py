@@ -1,0 +1,71 @@
+"""What a run needs to know about how it was started, and where it therefore lives."""
+
+import re
+import time
+from dataclasses import dataclass, field
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from rlref.files import cannot_write
+from rlref.runs.signals import StopSignals
+from rlref.settings.identity import fingerprint, result_settings
+from rlref.settings.rules import to_config
+from rlref.settings.schema import Settings
+
+RUNS = Path("runs")
+
+
+@dataclass(frozen=True)
+class Job:
+    env_factory: Any = None
+    parallel_jobs: int = 1  # on this machine, sharing its cores and memory
+    parent: Path | None = None  # in a sweep, the folder of all its jobs
+    label: str = ""  # set when other jobs print to the same terminal
+    signals: StopSignals = field(default_factory=StopSignals)
+    started_at: float = field(default_factory=time.monotonic)
+
+
+def _agent_and_env(settings: Settings) -> str:
+    return re.sub(r"[^\w.-]", "_", f"{settings.agent.name}-{settings.env.name}")
+
+
+def wandb_group(settings: Settings) -> str:
+    """The same for all the seeds of one variant."""
+    variant = result_settings(to_config(settings))
+    del variant["seed"]
+    parts = (settings.experiment, _agent_and_env(settings), fingerprint(variant))
+    return settings.wandb.group or "-".join(filter(None, parts))[-128:]
+
+
+def planned_folder(settings: Settings, parent: Path | None = None) -> Path | None:
+    """The folder that follows from the settings; None if the run is to get a new one."""
+    if parent is None and settings.run_dir is not None:
+        return Path(settings.run_dir).expanduser()
+    if parent is None and settings.experiment is not None:
+        parent = RUNS / settings.experiment
+    if parent is None:
+        return None
+    ending = f"-seed{settings.seed}-{fingerprint(result_settings(to_config(settings)))}"
+    # agent=dqn agent.noisy=true is the run that agent=noisy_dqn began.
+    return next(parent.glob(f"*{ending}"), parent / (_agent_and_env(settings) + ending))
+
+
+def new_folder(stem: str, parent: Path = RUNS) -> Path:
+    """Makes a folder that nobody else has, even a run that starts in the same second."""
+    name = f"{time.strftime('%Y%m%d-%H%M%S')}-{stem}"
+    for attempt in count(1):
+        path = parent / (name if attempt == 1 else f"{name}-{attempt}")
+        try:
+            parent.mkdir(parents=True, exist_ok=True)
+            if not path.exists():
+                path.mkdir()
+                break
+        except OSError as error:
+            if not path.exists():
+                raise cannot_write(path, error) from None
+    return path
+
+
+def new_run_folder(settings: Settings) -> Path:
+    return new_folder(f"{_agent_and_env(settings)}-seed{settings.seed}")

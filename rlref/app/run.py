@@ -1,0 +1,231 @@
+"""One run from start to end: claim its folder, build it, restore it, train it, and say how it went."""
+
+import logging
+import platform
+import signal
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+from importlib.metadata import version
+from time import monotonic
+from typing import Any
+
+import torch
+
+from rlref import __version__
+from rlref.app import build, continuation
+from rlref.app.describe import count_parameters, require_fit, summary_lines
+from rlref.app.hardware import choose_hardware, device_exists, planned_updates, tuned_process
+from rlref.app.invocation import command_line
+from rlref.app.job import Job, wandb_group
+from rlref.envs.simulators import Workers
+from rlref.errors import Interrupted, RlrefError
+from rlref.networks.build import WeightsMismatch
+from rlref.runs.checkpoints import Checkpoints
+from rlref.runs.console import Progress
+from rlref.runs.evaluator import Evaluator
+from rlref.runs.folder import RunFolder, TrainResult
+from rlref.runs.limits import MemoryLimits
+from rlref.runs.memory_watch import MemoryWatch
+from rlref.runs.metrics_file import MetricsFile
+from rlref.runs.supervisor import History, Outputs, Supervisor
+from rlref.runs.wandb_logger import WandbLogger, choose_mode
+from rlref.settings.formats import FORMAT
+from rlref.settings.rules import is_import_path, to_config
+from rlref.settings.schema import Settings
+from rlref.trainer import Trainer
+from rlref.units import format_seconds
+
+log = logging.getLogger(__name__)
+
+
+class Run:
+    def __init__(
+        self, requested: Settings, saved: Settings | None, folder: RunFolder, job: Job
+    ) -> None:
+        self._saved, self._folder, self._job = saved, folder, job
+        self._must_compile = requested.compile is True
+        if saved is not None:
+            requested = continuation.with_saved_hardware(
+                requested, saved, device_exists(saved.device)
+            )
+        self.settings = choose_hardware(requested, job.parallel_jobs, self._must_compile)
+        self._resumed_from_step = 0
+
+    def train(self) -> TrainResult:
+        with ExitStack() as cleanup:
+            cleanup.enter_context(tuned_process(self.settings))
+            try:
+                return self._supervise(self._assemble(cleanup))
+            except (torch.OutOfMemoryError, MemoryError) as error:
+                where = "This process" if isinstance(error, MemoryError) else "The GPU"
+                raise RlrefError(
+                    f"{where} ran out of memory. With more memory free, or with device=cpu, the run "
+                    f"continues from its last save: {self._resume_command()}\nA new run needs less "
+                    "with a lower agent.batch_size, env.num_envs, storage.rollout_steps or "
+                    "storage.capacity, or with agent.torso=compact."
+                ) from None
+
+    def _assemble(self, cleanup: ExitStack) -> Supervisor:
+        settings, folder, job = self.settings, self._folder, self._job
+        for finding in build.findings_for(settings, job):
+            if finding.fatal:
+                raise RlrefError(finding.message)
+            log.warning(finding.message)
+        identity, wandb_mode = folder.read_identity(), choose_mode(settings.wandb.mode)
+        probed = identity.get("probed_frame_bytes")
+        blueprint = build.draw_up(
+            settings, job, folder.path, wandb_mode != "disabled", cleanup, probed
+        )
+        log.info("\n".join(summary_lines(blueprint, folder.path, wandb_mode)))
+        require_fit(blueprint)
+        if planned_updates(settings) <= 0:
+            log.warning("The run ends within storage.warmup_steps, so it will learn nothing.")
+
+        with Checkpoints(folder.checkpoints, settings.checkpoint.keep).latest() as state:
+            if state is None and settings.init_from is not None:
+                build.load_initial_weights(blueprint.policy, settings.init_from)
+            self._blueprint = blueprint
+            self._runtime = build.make_runtime(settings, self._must_compile)
+            agent = build.make_agent(blueprint, self._runtime)
+            outputs = Outputs()
+            trainer = Trainer(agent, blueprint.envs, build.make_storage(blueprint), outputs)
+            history = History() if state is None else self._restore(trainer, state)
+        if state is None:
+            blueprint.envs.start()
+            if self._saved is not None:
+                log.info("This run has no checkpoint yet, so it starts again from step 0.")
+
+        folder.write_identity(identity | {"probed_frame_bytes": blueprint.probed_frame_bytes})
+        folder.summary_file.unlink(missing_ok=True)
+        self._write_config()
+        outputs.file = MetricsFile(folder.metrics_file, history.metrics_bytes)
+        cleanup.callback(outputs.file.close)
+        if wandb_mode != "disabled":
+            group, config = wandb_group(settings), self._config()
+            outputs.wandb = WandbLogger(
+                settings.wandb, wandb_mode, folder.path, identity["id"], group, config
+            )
+        outputs.progress = Progress(trainer.step, settings.total_steps, job.label)
+        evaluator = Evaluator(blueprint.policy, settings, folder)
+        cleanup.callback(evaluator.close)
+        return Supervisor(
+            trainer, blueprint.policy, settings, folder, outputs, evaluator, job.signals,
+            self._watch(), history, job.started_at - history.wall_seconds,
+        )  # fmt: skip
+
+    def _restore(self, trainer: Trainer, state: dict[str, Any]) -> History:
+        history, step = History(**state["history"]), state["trainer"]["step"]
+        log.info(f"Resuming from step {step:,}.")
+        try:
+            trainer.load_state_dict(state["trainer"])
+        except WeightsMismatch as error:
+            raise RlrefError(
+                f"The checkpoint does not fit this run: {error}. Has the env changed?"
+            ) from None
+        self._resumed_from_step = step
+        if self._saved is not None:
+            history.exact &= continuation.announce_changes(self._saved, self.settings, step)
+        if (reason := self._blueprint.envs.not_restored) is not None:
+            trainer.storage.cut()
+            history.exact = False
+            log.warning(
+                f"This resume is not exact: the envs were not restored ({reason}). They start new "
+                "episodes, and the unfinished ones count as truncated and are not logged."
+            )
+        return history
+
+    def _watch(self) -> MemoryWatch | None:
+        if not self.settings.memory.watch:
+            return None
+        plan, simulator = self._blueprint.plan, self._blueprint.envs.simulator
+        workers = simulator.process_ids if isinstance(simulator, Workers) else []
+        limits = MemoryLimits(self.settings.memory.limit_bytes)
+        return MemoryWatch(limits, plan.peak_bytes - plan.parts["storage"], workers)
+
+    def _config(self) -> dict[str, Any]:
+        place = {"run_dir": str(self._folder.path), "resume": None, "trust_code": False}
+        return to_config(replace(self.settings, compile=self._runtime.compile, **place))  # type: ignore[arg-type]
+
+    def _write_config(self) -> None:
+        self._folder.write_config(self._config())
+
+    def _supervise(self, supervisor: Supervisor) -> TrainResult:
+        self._runtime.on_fallback = self._write_config
+        try:
+            finished = supervisor.run()
+        except BaseException as error:
+            impatient = isinstance(error, KeyboardInterrupt)
+            with suppress(RlrefError):  # a full disk must not hide the first error
+                self._conclude(supervisor, "interrupted" if impatient else "failed", error)
+            raise
+        result = self._conclude(supervisor, "finished" if finished else "interrupted")
+        steps, seconds = f"{result.steps:,} steps", format_seconds(result.summary["wall_seconds"])
+        if finished:
+            log.info(
+                f"{self._job.label}Finished {steps} in {seconds}; final evaluation {result.eval_return:.6g}.\n"
+                f"Learning curve: {self._folder.path / 'curve.png'}\n"
+                f"To evaluate: {self._command('evaluate', 'checkpoint')}"
+            )
+            return result
+        saved = f"Saved after {steps}. To continue: {self._resume_command()}"
+        if self._job.signals.received is None:
+            raise RlrefError(f"{supervisor.out_of_memory}\n{saved}")
+        log.info(
+            f"{self._job.label}Stopped by {signal.Signals(self._job.signals.received).name}. {saved}"
+        )
+        raise Interrupted(self._job.signals.received)
+
+    def _conclude(
+        self, supervisor: Supervisor, status: str, error: BaseException | None = None
+    ) -> TrainResult:
+        try:
+            if status == "finished":
+                from rlref.report.single import plot_run
+
+                try:
+                    plot_run(self._folder.path)
+                except RlrefError as problem:
+                    log.warning(str(problem))
+            self._folder.write_summary(self._summary(supervisor, status, error))
+        finally:
+            supervisor.outputs.close(status, wait=not isinstance(error, KeyboardInterrupt))
+        result = self._folder.result()
+        assert result is not None
+        return result
+
+    def _summary(
+        self, supervisor: Supervisor, status: str, error: BaseException | None
+    ) -> dict[str, Any]:
+        packages = ("torch", "numpy", "gymnasium", "ale-py", "hydra-core", "wandb")
+        return {
+            "format": FORMAT,
+            "status": status,
+            "error": error and f"{type(error).__name__}: {error}",
+            "steps": supervisor.trainer.step,
+            "updates": supervisor.trainer.agent.updates,
+            "parameters": count_parameters(self._blueprint),
+            "wall_seconds": monotonic() - supervisor.started_at,
+            "eval_return": supervisor.history.eval_return if status == "finished" else None,
+            "resumed_from_step": self._resumed_from_step,
+            "exact": supervisor.history.exact,
+            "planned_peak_bytes": self._blueprint.plan.peak_bytes,
+            "device": self.settings.device,
+            "threads": self.settings.threads,
+            "compile": self._runtime.compile,
+            "versions": {"rlref": __version__, "python": platform.python_version()}
+            | {package: version(package) for package in packages},
+        }
+
+    def _command(self, command: str, key: str) -> str:
+        agent, path = self.settings.agent, self._folder.path
+        if self._job.env_factory is not None and command == "train":
+            return (
+                f"rlref.train([{f'resume={path}'!r}], env_factory=...), passing the factory again"
+            )
+        if self._job.env_factory is not None:
+            return f"rlref.evaluate([{f'checkpoint={path}'!r}], env_factory=...), passing the factory again"
+        own_code = is_import_path(agent.torso) or (agent._target_ and command == "train")
+        return command_line(command, f"{key}={path}", *["trust_code=true"] * bool(own_code))
+
+    def _resume_command(self) -> str:
+        return self._command("train", "resume")

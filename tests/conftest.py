@@ -1,0 +1,31 @@
+import logging
+import os
+
+import pytest
+
+# Before wandb or torch is imported, here or in a child process: no network, and one thread each.
+os.environ.update(
+    WANDB_MODE="offline",
+    WANDB_ERROR_REPORTING="false",
+    WANDB_X_DISABLE_STATS="true",
+    WANDB_X_DISABLE_META="true",
+    WANDB_X_DISABLE_MACHINE_INFO="true",
+    WANDB_X_DISABLE_VIEWER="true",
+    OMP_NUM_THREADS="1",
+)
+
+
+@pytest.fixture(autouse=True)
+def messages_reach_caplog():
+    """rlref prints its own messages unless its logger already has a handler."""
+    logger, handler = logging.getLogger("rlref"), logging.NullHandler()
+    logger.handlers, logger.propagate = [handler], True
+    logger.setLevel(logging.INFO)
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("cuda"):
+        import torch
+
+        if not torch.cuda.is_available():
+            pytest.skip("needs a CUDA device")
