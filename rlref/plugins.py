@@ -57,7 +57,7 @@ def is_users_function(candidate: object) -> bool:
     if not inspect.isfunction(candidate):
         return False
     source = Path(candidate.__code__.co_filename).resolve()
-    libraries = [sysconfig.get_path("stdlib"), *site.getsitepackages(), Path(__file__).parent]
+    libraries = [sysconfig.get_path("stdlib"), *site.getsitepackages(), os.path.dirname(__file__)]
     return (
         source.is_file()
         and not {"site-packages", "dist-packages"} & set(source.parts)

@@ -196,7 +196,7 @@ def _fit_to_choices(settings: Settings, chosen: set[str]) -> Settings:
     else:
         steps_at_once = env.num_envs
     if (epsilon := getattr(agent, "epsilon", None)) and "agent.epsilon.end" not in chosen:
-        agent = replace(agent, epsilon=replace(epsilon, end=min(epsilon.end, epsilon.start)))  # type: ignore[call-arg]
+        agent = replace(agent, epsilon=replace(epsilon, end=min(epsilon.end, epsilon.start)))
     if "env.max_pool" not in chosen and env.frame_skip == 1:
         env = replace(env, max_pool=False)
     total_steps = -(-settings.total_steps // steps_at_once) * steps_at_once

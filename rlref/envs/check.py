@@ -93,7 +93,8 @@ def _play(env: Env, seed: int) -> Iterator[tuple[Any, float, bool]]:
 
 def _check_play(env: Env, maker: EnvMaker, budget: Budget) -> Iterator[Finding]:
     observations, deadline = Observations(env.observation_space), monotonic() + budget.seconds
-    ended, found = False, {}
+    ended = False
+    found: dict[str, Finding] = {}
     for step, (obs, reward, ending) in enumerate(_play(env, seed=0)):
         ended |= ending
         for field, problem, non_finite in _problems(observations, obs, reward):

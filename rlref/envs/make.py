@@ -116,7 +116,7 @@ class EnvMaker:
     def _fire_action(self, env: Env) -> int | None:
         if not self.settings.fire_on_start:
             return None
-        meanings = getattr(env.unwrapped, "get_action_meanings", list)()
+        meanings: list[str] = getattr(env.unwrapped, "get_action_meanings", list)()
         if "FIRE" in meanings and isinstance(env.action_space, gym.spaces.Discrete):
             return int(meanings.index("FIRE") + env.action_space.start)
         if self.settings.suite != "atari":  # some games have no FIRE, and need none

@@ -94,7 +94,7 @@ class Workers:
         )
         self.observations = Observations(self._envs.single_observation_space, maker.frames)
         self.actions = Actions(self._envs.single_action_space)
-        self.process_ids = [process.pid for process in self._envs.processes]
+        self.process_ids = [process.pid or 0 for process in self._envs.processes]
 
     @contextmanager
     def _watching_for_death(self) -> Iterator[None]:

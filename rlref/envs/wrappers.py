@@ -107,7 +107,7 @@ class Frames(gym.ObservationWrapper[Any, Any, Any]):
     def observation(self, observation: Any) -> np.ndarray:
         import cv2  # slow to import, and only pixel envs need it
 
-        image = np.asarray(observation, np.uint8)
+        image: np.ndarray = np.asarray(observation, np.uint8)
         if self._layout == "chw":
             image = image.transpose(1, 2, 0)
         if self._grayscale and image.shape[2:] in ((3,), (4,)):

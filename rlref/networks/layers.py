@@ -32,7 +32,7 @@ def orthogonal(layer: Layer, gain: float) -> Layer:
 class Linear(nn.Linear):
     def __init__(self, inputs: int, outputs: int, gain: float) -> None:
         super().__init__(inputs, outputs)
-        orthogonal(self, gain)  # type: ignore[type-var]
+        orthogonal(self, gain)
 
     def forward(self, x: Tensor, noise: Tensor | None = None) -> Tensor:
         return nn.functional.linear(x, self.weight, self.bias)

@@ -76,7 +76,8 @@ def play(
     """
     count = len(protocol.seeds)
     returns, lengths, truncated = [0.0] * count, [0] * count, 0
-    idle, games, started = list(simulators), [], 0
+    idle, started = list(simulators), 0
+    games: list[_Game] = []
     while games or started < count:
         if should_stop():
             return None

@@ -67,7 +67,7 @@ class Replay:
     def add(self, transition: Transition, extras: Extras) -> None:
         was_ready = self.ready.stop
         self._forget_before(self._added + self._num_envs - self._layout.capacity)
-        for env in np.flatnonzero(self._restarted):
+        for env in self._restarted.nonzero()[0].tolist():
             self._start_stack(env, transition.obs[env])
         newest = self._put(transition.next_obs[:, -self._layout.frame_shape[0] :])
         frame_ids = np.concatenate([self._stacks, newest[:, None]], axis=1)
