@@ -66,6 +66,10 @@ def compress(frame: np.ndarray) -> bytes:
     return lz4.block.compress(np.ascontiguousarray(frame).data, store_size=False)
 
 
+def _worst_compressed_bytes(frame_bytes: int) -> int:
+    return frame_bytes + frame_bytes // 255 + 16  # LZ4's own bound
+
+
 class CompressedFrames:
     """LZ4 frames, packed into blocks of one arena.
 
@@ -94,8 +98,14 @@ class CompressedFrames:
 
     @staticmethod
     def block_bytes(frame_bytes: int) -> int:
-        """Room for many frames, even at LZ4's worst, so that little is lost at a block's end."""
-        return 16 * (frame_bytes + frame_bytes // 255 + 16)
+        """Room for many frames, so that little is lost at a block's end."""
+        return max(16 * _worst_compressed_bytes(frame_bytes), 16_384)
+
+    @classmethod
+    def most_arena_bytes(cls, slots: int, frame_bytes: int) -> int:
+        """Holds this many frames however badly they compress, with both end blocks part used."""
+        block_bytes = cls.block_bytes(frame_bytes)
+        return (slots // (block_bytes // _worst_compressed_bytes(frame_bytes)) + 3) * block_bytes
 
     def put(self, frames: np.ndarray) -> bool:
         packed = [compress(frame) for frame in frames]
@@ -120,9 +130,8 @@ class CompressedFrames:
             if used + size > self._block_bytes:
                 blocks, used = blocks + 1, 0
             used += size
-        return blocks * self._block_bytes <= len(self._arena) and self.next_id + len(
-            sizes
-        ) - self._oldest_id <= len(self._starts)
+        slots = self.next_id + len(sizes) - self._oldest_id
+        return blocks * self._block_bytes <= len(self._arena) and slots <= len(self._starts)
 
     def _open_block(self) -> None:
         if not self._free:
@@ -132,13 +141,16 @@ class CompressedFrames:
         self._used_in_block = 0
 
     def get(self, ids: np.ndarray) -> np.ndarray:
-        slots = ids.ravel() % len(self._starts)
-        sizes = np.where(ids.ravel() == BLANK, 0, self._sizes[slots])
-        arena, frame_bytes, blank = self._arena.data, self._frame_bytes, bytes(self._frame_bytes)
-        raw = bytearray().join(
-            lz4.block.decompress(arena[start : start + size], frame_bytes) if size else blank
-            for start, size in zip(self._starts[slots].tolist(), sizes.tolist(), strict=True)
-        )
+        # A step's two stacks share most of their frames, so each frame is unpacked once.
+        wanted = ids.ravel().tolist()
+        distinct = list({*wanted} - {BLANK})
+        slots = np.array(distinct, np.int64) % len(self._starts)
+        places = zip(self._starts[slots].tolist(), self._sizes[slots].tolist(), strict=True)
+        arena, frame_bytes = self._arena.data, self._frame_bytes
+        frames = {BLANK: bytes(frame_bytes)}
+        for frame_id, (start, size) in zip(distinct, places, strict=True):
+            frames[frame_id] = lz4.block.decompress(arena[start : start + size], frame_bytes)
+        raw = bytearray().join(map(frames.__getitem__, wanted))
         return np.frombuffer(raw, self._dtype).reshape(*ids.shape, *self._shape)
 
     def release(self, before_id: int) -> None:

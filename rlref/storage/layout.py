@@ -11,13 +11,12 @@ from rlref.storage.frames import CompressedFrames
 from rlref.storage.samplers import PrioritizedSampler
 from rlref.units import format_bytes
 
-COMPRESSION_MARGIN = 3.0
-"""Later screens are busier than the first ones that a probe sees."""
+SPARE_FRAME_BYTES = 64_000_000
 
 
 @dataclass(frozen=True)
 class ReplayLayout:
-    capacity: int  # below the setting only if max_bytes could not even hold the bookkeeping
+    capacity: int  # below the setting only if max_bytes has no room for that many steps
     stack: int
     frame_shape: tuple[int, ...]
     frame_dtype: np.dtype
@@ -29,10 +28,17 @@ class ReplayLayout:
     @property
     def most_bytes(self) -> int:
         """What the replay can come to hold, which may be less than a generous `max_bytes`."""
-        frame_bytes = int(np.prod(self.frame_shape)) * self.frame_dtype.itemsize
         if self.arena_bytes is None:
+            frame_bytes = int(np.prod(self.frame_shape)) * self.frame_dtype.itemsize
             return self.step_bytes + (self.frame_slots + 1) * frame_bytes
-        return min(self.max_bytes, self.step_bytes + self.frame_slots * (frame_bytes * 9 // 8 + 40))
+        index_bytes = self.frame_slots * CompressedFrames.BYTES_PER_SLOT
+        return self.step_bytes + index_bytes + self.arena_bytes
+
+
+def allowance_per_frame(probed_bytes: float, frame_bytes: int) -> float:
+    """Later screens are busier than those a probe sees, and all the more if those are blank."""
+    generous = max(2 * probed_bytes, probed_bytes + frame_bytes / 8)
+    return min(generous, 1.25 * frame_bytes + 16)  # noise, with its episodes' first frames
 
 
 def plan_replay(
@@ -41,51 +47,53 @@ def plan_replay(
     num_envs: int,
     probed_frame_bytes: float | None = None,
 ) -> ReplayLayout:
-    stack, shape = observations.stack, observations.frame_shape
-    frame_bytes = observations.frame_bytes
+    """`probed_frame_bytes`, the mean size of a compressed frame, is needed for compression."""
+    stack, frame_bytes = observations.stack, observations.frame_bytes
     # Frame ids, the oldest id needed, action, reward and two flags.
     per_step = 8 * (stack + 1) + 8 + 4 + 4 + 2
     per_step += PrioritizedSampler.BYTES_PER_STEP * settings.prioritized
     per_slot = CompressedFrames.BYTES_PER_SLOT if settings.compress else frame_bytes
-    block_bytes = CompressedFrames.block_bytes(frame_bytes)
     # What the last n vector steps can need: if this fits, there is always something to sample.
     working_slots = num_envs * (stack + 1) * (settings.n_step + 2)
-    working_bytes = working_slots * per_slot + per_slot
+    working_bytes = (working_slots + 1) * per_slot
+    allowance, least_per_step = 0.0, per_step + per_slot
     if settings.compress:
-        working_bytes += (working_slots // 16 + 3) * block_bytes
+        assert probed_frame_bytes is not None
+        working_bytes += CompressedFrames.most_arena_bytes(working_slots, frame_bytes)
+        allowance = allowance_per_frame(probed_frame_bytes, frame_bytes)
+        # Bookkeeping for steps whose frames could never fit would only take the frames' room.
+        least_per_step += per_slot + int(probed_frame_bytes * 0.75)
 
-    capacity = settings.capacity
     # An episode's first frame is an extra one, so episodes of one step need two frames a step.
-    # Large plain frames get room only for episodes of 20 steps.
-    spare = min(capacity, max(capacity // 20, 64_000_000 // per_slot))
+    capacity = spare = settings.capacity
     if settings.max_bytes == "auto":
+        if not settings.compress:  # large plain frames get room only for episodes of 20 steps
+            spare = min(capacity, max(capacity // 20, SPARE_FRAME_BYTES // per_slot))
         max_bytes = capacity * per_step + (capacity + spare) * per_slot + working_bytes
-        if settings.compress:
-            assert probed_frame_bytes is not None
-            expected = max(COMPRESSION_MARGIN * probed_frame_bytes, frame_bytes / 8)
-            max_bytes += int(capacity * min(expected, 1.2 * frame_bytes + 16))
+        max_bytes += int(capacity * allowance)
     else:
         max_bytes = settings.max_bytes
-        per_item = 2 * (per_step + 2 * per_slot) if settings.compress else per_step + per_slot
-        capacity = min(capacity, (max_bytes - working_bytes) // per_item)
-        if capacity < settings.n_step * num_envs:
-            least = working_bytes + settings.n_step * num_envs * per_item
+        least = working_bytes + settings.n_step * num_envs * least_per_step
+        if max_bytes < least:
             raise RlrefError(
                 f"storage.max_bytes={max_bytes} cannot hold even the last few steps. "
                 f"Give it at least {least} ({format_bytes(least)})."
             )
-        spare = min(spare, capacity)
+        capacity = spare = min(capacity, (max_bytes - working_bytes) // least_per_step)
 
     for_frames = max_bytes - capacity * per_step
     slots = min(capacity + spare + working_slots, for_frames // per_slot - 1)
-    arena_bytes = for_frames - slots * per_slot if settings.compress else None
+    arena_bytes = None
+    if settings.compress:
+        useful_bytes = CompressedFrames.most_arena_bytes(slots, frame_bytes)
+        arena_bytes = min(for_frames - slots * per_slot, useful_bytes)
     return ReplayLayout(
-        capacity,
-        stack,
-        shape,
-        observations.dtype,
-        slots,
-        arena_bytes,
-        capacity * per_step,
-        max_bytes,
+        capacity=capacity,
+        stack=stack,
+        frame_shape=observations.frame_shape,
+        frame_dtype=observations.dtype,
+        frame_slots=slots,
+        arena_bytes=arena_bytes,
+        step_bytes=capacity * per_step,
+        max_bytes=max_bytes,
     )

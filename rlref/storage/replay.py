@@ -108,10 +108,11 @@ class Replay:
     def _warn_of_bound(self) -> None:
         if not self._bound_reached:
             self._bound_reached = True
+            bound = format_bytes(self._layout.max_bytes)
             log.warning(
-                f"The replay has reached storage.max_bytes ({format_bytes(self._layout.max_bytes)}) "
-                f"with {len(self):,} of {self._settings.capacity:,} steps, so the oldest go early. "
-                "The log has the real size as storage/steps. A higher bound keeps more."
+                f"The replay has reached storage.max_bytes ({bound}) with {len(self):,} of "
+                f"{self._settings.capacity:,} steps, so the oldest go early. The log has the real "
+                "size as storage/steps. A higher bound keeps more."
             )
 
     def due(self, step: int) -> Iterator[ReplayBatch]:
@@ -134,14 +135,11 @@ class Replay:
             self._gamma,
         )
         first_slots, last_slots = windows[:, 0], windows[np.arange(len(steps)), last]
-        obs = self._stack(columns["frame_ids"].take(first_slots, axis=0)[:, :-1])
-        next_obs = self._stack(columns["frame_ids"].take(last_slots, axis=0)[:, 1:])
+        first, final = columns["frame_ids"].take([first_slots, last_slots], axis=0)
+        frames = self._frames.get(np.array([first[:, :-1], final[:, 1:]]))
+        obs, next_obs = frames.reshape(2, len(steps), -1, *self._layout.frame_shape[1:])
         action = columns["action"][first_slots].astype(np.int64)
         return ReplayBatch(obs, action, reward, discount, next_obs, weight, step)
-
-    def _stack(self, frame_ids: np.ndarray) -> np.ndarray:
-        frames = self._frames.get(frame_ids)
-        return frames.reshape(len(frames), -1, *frames.shape[3:])
 
     def prioritize(self, priorities: np.ndarray) -> None:
         self._sampler.prioritize(np.concatenate(self._handed_out), priorities)

@@ -1,4 +1,4 @@
-"""A fixed-length rollout: learnt from and cleared every T vector steps, whatever the episodes do."""
+"""A fixed-length rollout: learnt from and cleared every T vector steps, whatever episodes do."""
 
 from collections.abc import Iterator
 

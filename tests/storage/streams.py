@@ -1,0 +1,118 @@
+"""Streams of transitions to feed a storage, and the plain list to hold it against."""
+
+import numpy as np
+from gymnasium.spaces import Box
+
+from rlref.core import Transition
+from rlref.settings.schema import ReplaySettings
+from rlref.spaces import Observations
+from rlref.storage.frames import compress
+from rlref.storage.layout import plan_replay
+from rlref.storage.replay import Replay
+from rlref.storage.samplers import PrioritizedSampler, UniformSampler
+
+GAMMA = 0.5
+# What can happen at a step: (terminated, truncated, reset).
+EVENTS = {
+    "on": (False, False, False),
+    "life": (True, False, False),
+    "end": (True, False, True),
+    "cut": (False, True, True),
+    "end at the limit": (True, True, True),
+}
+
+
+class Stream:
+    """N envs with random frames, whose endings the caller dictates. Keeps every step in `steps`.
+
+    A `stack` of 0 gives vectors. `noise` is the share of a frame that cannot be compressed.
+    """
+
+    def __init__(self, num_envs=1, stack=0, channels=1, noise=1.0, repeat_first=False, seed=0):
+        self.num_envs, self.noise, self._repeat_first = num_envs, noise, repeat_first
+        space = Box(0, 255, (stack * channels, 24, 32), np.uint8) if stack else Box(-9, 9, (3,))
+        self.observations = Observations(space, stack)
+        self._rng = np.random.default_rng(seed)
+        self.steps = []
+        self._obs = [self._first() for _ in range(num_envs)]
+
+    def frame(self):
+        frame = np.zeros(self.observations.frame_shape, self.observations.dtype)
+        if self._rng.random() > 0.1:  # a black screen must not be mistaken for padding
+            count = max(3, int(self.noise * frame.size))
+            frame.reshape(-1)[:count] = self._rng.integers(256, size=count)
+        return frame
+
+    def _first(self):
+        frame = self.frame()
+        padding = frame if self._repeat_first else np.zeros_like(frame)
+        return np.concatenate([padding] * (self.observations.stack - 1) + [frame])
+
+    def step(self, *events):
+        for env, event in enumerate(events or ["on"] * self.num_envs):
+            obs, frame = self._obs[env], self.frame()
+            next_obs = np.concatenate([obs[len(frame) :], frame])
+            action, reward = self._rng.integers(18), float(self._rng.integers(-8, 9))
+            self.steps.append(Transition(obs, action, reward, next_obs, *EVENTS[event]))
+            self._obs[env] = self._first() if self.steps[-1].reset else next_obs
+        return Transition(*map(np.array, zip(*self.steps[-self.num_envs :], strict=True)))
+
+    def restart(self):
+        """As after a resume that could not restore the envs."""
+        newest = self.steps[-self.num_envs :]
+        self.steps[-self.num_envs :] = [s._replace(truncated=True, reset=True) for s in newest]
+        self._obs = [self._first() for _ in range(self.num_envs)]
+
+    def item(self, number, n_step):
+        """(obs, action, reward, discount, next_obs) of a step, worked out the slow way."""
+        reward, discount = 0.0, 1.0
+        for offset in range(n_step):
+            step = self.steps[number + offset * self.num_envs]
+            reward, discount = reward + discount * step.reward, discount * GAMMA
+            if step.terminated or step.truncated:
+                break
+        first = self.steps[number]
+        return first.obs, first.action, reward, discount * (not step.terminated), step.next_obs
+
+
+def layout_for(source, probed=None, **settings):
+    observations = source.observations
+    if probed is None:
+        noise = np.random.default_rng(0).integers(256, size=observations.frame_bytes)
+        probed = len(compress(noise.astype(np.uint8)))
+    return plan_replay(ReplaySettings(**settings), observations, source.num_envs, probed)
+
+
+def replay_for(source, batch_size=8, probed=None, **changes):
+    """A replay for a `Stream` or an `Envs`."""
+    changes = {"warmup_steps": 0, "steps_per_update": source.num_envs} | changes
+    settings, layout = ReplaySettings(**changes), layout_for(source, probed, **changes)
+    sampler = UniformSampler()
+    if settings.prioritized:
+        beta = (settings.beta_start, settings.beta_end)
+        sampler = PrioritizedSampler(layout.capacity, settings.alpha, beta, 1000)
+    rng = np.random.default_rng(0)
+    return Replay(settings, layout, sampler, source.num_envs, batch_size, GAMMA, rng)
+
+
+def everything_in(replay):
+    steps = np.array(replay.ready, np.int64)
+    return replay.gather(steps, np.ones(len(steps), np.float32), 0)
+
+
+def assert_equals_the_list(replay, stream, n_step):
+    if replay.ready:
+        expected = zip(*(stream.item(number, n_step) for number in replay.ready), strict=True)
+        for found, wanted in zip(everything_in(replay)[:5], expected, strict=True):
+            assert np.array_equal(found, np.array(wanted))
+
+
+def array_bytes(thing):
+    """The bytes of all the arrays that an object owns, found without asking it."""
+    if isinstance(thing, np.ndarray):
+        return thing.nbytes if thing.base is None else 0
+    if isinstance(thing, dict):
+        thing = list(thing.values())
+    if isinstance(thing, list | tuple):
+        return sum(map(array_bytes, thing))
+    return array_bytes(vars(thing)) if type(thing).__module__.startswith("rlref.") else 0
