@@ -16,5 +16,8 @@ hydra:
   output_subdir: null
   job:
     chdir: false
+  run:
+    dir: "" # another name for run_dir
   sweep:
+    dir: "" # likewise, in a sweep
     subdir: .

@@ -3,13 +3,14 @@
 import os
 import shlex
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 import yaml
-from omegaconf import OmegaConf
+from omegaconf import DictConfig, OmegaConf
 
 from rlref.app import continuation
-from rlref.app.composition import chosen_settings, compose
+from rlref.app.composition import asks_for_sweep, chosen_settings, compose
 from rlref.app.job import Job, new_run_folder, planned_folder
 from rlref.app.request import Request, parse_request
 from rlref.app.resolve import resolve
@@ -38,31 +39,51 @@ def train(
 
 def train_command(words: list[str]) -> int:
     job, request = Job(), parse_request(words)
-    if request.multirun and not request.show:
+    config = compose(request)
+    if request.show == "hydra":
+        print(OmegaConf.to_yaml({"hydra": config.hydra}), end="")
+    elif request.show:
+        print(yaml.safe_dump(to_config(_resolved(config)), sort_keys=False), end="")
+    elif request.multirun or asks_for_sweep(config):
         from rlref.app.sweep import run_sweep
 
         return run_sweep(request)
-    if request.show == "hydra":
-        print(OmegaConf.to_yaml({"hydra": compose(request).hydra}), end="")
-    elif request.show:
-        print(yaml.safe_dump(to_config(settings_for(request)), sort_keys=False), end="")
     else:
-        run_job(settings_for(request), job)
+        _refuse_sweep_settings(request, config)
+        run_job(_resolved(config), job)
     return 0
 
 
 def settings_for(request: Request, env_factory: Callable[..., Any] | None = None) -> Settings:
-    for word in request.overrides:
-        if word.lstrip("+").startswith("hydra") and not request.show:
-            raise RlrefError(f"{word} would have no effect on a single run. For a sweep, add -m.")
-    return resolve(chosen_settings(compose(request)), env_factory)
+    config = compose(request)
+    _refuse_sweep_settings(request, config)
+    return _resolved(config, env_factory)
+
+
+def _resolved(config: DictConfig, env_factory: Callable[..., Any] | None = None) -> Settings:
+    chosen = chosen_settings(config)
+    if hydras_run_dir := OmegaConf.to_container(config.hydra.run)["dir"]:  # type: ignore[index, call-overload]
+        chosen.setdefault("run_dir", hydras_run_dir)
+    return resolve(chosen, env_factory)
+
+
+def _refuse_sweep_settings(request: Request, config: DictConfig) -> None:
+    words = [word for word in request.overrides if word.lstrip("+").startswith("hydra")]
+    if asks_for_sweep(config) or config.hydra.sweeper.get("params"):
+        words.append("The config's sweep")
+    if words:
+        raise RlrefError(f"{words[0]} would have no effect on a single run. For a sweep, add -m.")
 
 
 def run_job(settings: Settings, job: Job) -> TrainResult:
-    """Starts the run, continues it, or finds it finished."""
-    planned = planned_folder(settings, job.parent)
+    with job.signals:
+        return train_in_folder(settings, job, planned_folder(settings))
+
+
+def train_in_folder(settings: Settings, job: Job, planned: Path | None) -> TrainResult:
+    """Starts the run, continues it, or finds it finished. `job.signals` must be entered."""
     folder = RunFolder(planned or new_run_folder(settings))
-    with job.signals, folder.claim(created=planned is None):
+    with folder.claim(created=planned is None):
         saved = continuation.saved_settings(folder, settings) if folder.holds_run else None
         if saved is not None and (result := continuation.finished_result(folder, settings)):
             return result

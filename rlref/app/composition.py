@@ -19,9 +19,11 @@ from omegaconf import MISSING, DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from rlref.app.conf_files import CONF, GROUPS, UserConfigSource, read_builtin
-from rlref.app.request import Request
-from rlref.errors import RlrefError
-from rlref.settings.parsing import Flat, all_keys, flatten, unflatten
+from rlref.app.request import Request, option_named
+from rlref.errors import RlrefError, missing_extra
+from rlref.settings.parsing import Flat, all_keys, flatten, is_section, unflatten, unknown_key
+
+_LAUNCHER_EXTRAS = {"joblib": "joblib", "submitit_slurm": "slurm", "submitit_local": "slurm"}
 
 
 @contextmanager
@@ -33,6 +35,7 @@ def open_hydra(request: Request) -> Iterator[tuple[Hydra, str]]:
     version.setbase("1.3")
     store = ConfigStore.instance()
     store.store("_unset_keys", unflatten(dict.fromkeys(all_keys(), MISSING)))
+    primary = _primary(request)
     for name, content in request.env_options.items():
         store.store(name, content, group="env")
     search_path = create_config_search_path(str(CONF))
@@ -43,12 +46,13 @@ def open_hydra(request: Request) -> Iterator[tuple[Hydra, str]]:
     outer = GlobalHydra.instance().hydra  # the caller's own Hydra app, if any
     GlobalHydra.instance().clear()
     try:
-        hydra = Hydra.create_main_hydra2("rlref", search_path)
-        yield hydra, _primary(request)
+        yield Hydra.create_main_hydra2("rlref", search_path), primary
     except (HydraException, OmegaConfBaseException) as error:
         raise _reworded(error) from None
     finally:
         GlobalHydra.instance().hydra = outer
+        for name in request.env_options:
+            store.repo["env"].pop(f"{name}.yaml", None)
 
 
 def _primary(request: Request) -> str:
@@ -59,19 +63,30 @@ def _primary(request: Request) -> str:
     source = UserConfigSource("user", str(file.parent))
     theirs: Any = OmegaConf.to_container(source.load_config(file.name).config)
     ours = read_builtin("config") or {}
-    defaults, added = ours["defaults"][:-1], []
-    for entry in theirs.pop("defaults", None) or []:
+    listed = theirs.pop("defaults", None) or []
+    if not isinstance(listed, list) or any(isinstance(e, dict) and len(e) != 1 for e in listed):
+        raise RlrefError(f"{file}: `defaults` must be a list, with a dash before each entry.")
+    choices, added = {}, []
+    for entry in listed:
         ((group, option),) = entry.items() if isinstance(entry, dict) else ((entry, None),)
-        name = group.removeprefix("override ").lstrip("/")
+        name = str(group).removeprefix("override ").lstrip("/")
         if name in GROUPS:
-            defaults[defaults.index({name: None})] = {name: option}
+            choices[name] = option
+        elif name.startswith("hydra/"):
+            added.append({f"override {name}": "slurm" if option == "submitit_slurm" else option})
         elif entry not in ("_self_", "config"):
             added.append(entry)
-    for group in GROUPS:  # `agent: ppo` at the top means what agent=ppo does
-        if isinstance(theirs.get(group), str) and {group: None} in defaults:
-            defaults[defaults.index({group: None})] = {group: theirs.pop(group)}
+    # `agent: ppo` at the top means what agent=ppo does.
+    choices |= {group: theirs.pop(group) for group in GROUPS if isinstance(theirs.get(group), str)}
+    defaults = ours["defaults"][:-1]
+    for group, option in choices.items():
+        option = option and option_named(group, str(option), request)
+        defaults[defaults.index({group: None})] = {group: option}
     entries = sorted([*defaults, *added, "_self_"], key=lambda entry: "'override " in str(entry))
-    content = OmegaConf.merge(ours, theirs, {"defaults": entries})
+    try:
+        content = OmegaConf.merge(ours, theirs, {"defaults": entries})
+    except OmegaConfBaseException as error:
+        raise RlrefError(f"{file}: {str(error).splitlines()[0]}") from None
     ConfigStore.instance().store("_user_config", content)
     return "_user_config"
 
@@ -88,18 +103,36 @@ def _reworded(error: BaseException) -> RlrefError:
         return RlrefError(f"Cannot read '{word}'. Put the value in quotes: \"key='value'\".")
     if match := re.search(r"Ambiguous value for argument '\+*(.*)'", text):
         return RlrefError(
-            f"{match[1]} lists several values. To sweep over them, add -m; for a list, use [a,b]."
+            f"{match[1]} lists several values. To sweep over them, add -m (and leave out --cfg "
+            "job); for a list, use [a,b]."
         )
+    if match := re.search(rf"Could not find 'hydra/launcher/({'|'.join(_LAUNCHER_EXTRAS)})'", text):
+        return missing_extra("This launcher", _LAUNCHER_EXTRAS[match[1]])
+    # Hydra's own advice for a misspelt key is to add it with a +.
+    if match := re.search(r"Could not override '(hydra\.[\w.]+)'", text):
+        return RlrefError(f"Unknown setting {match[1]}. `--cfg hydra` lists Hydra's own.")
+    if match := re.search(r"Could not override '([\w.]+)'\.\s+To append to your config", text):
+        return unknown_key(match[1], all_keys())
     return RlrefError(" ".join(text.split("Config search path")[0].split()))
 
 
 def compose(request: Request) -> DictConfig:
     with open_hydra(request) as (hydra, primary):
-        return hydra.compose_config(primary, request.overrides, RunMode.RUN)
+        is_sweep = request.multirun and request.show != "job"
+        mode = RunMode.MULTIRUN if is_sweep else RunMode.RUN
+        return hydra.compose_config(primary, request.overrides, mode)
+
+
+def asks_for_sweep(config: DictConfig) -> bool:
+    """A file can say `hydra.mode: MULTIRUN` in place of -m."""
+    return bool(config.hydra.mode == RunMode.MULTIRUN)
 
 
 def chosen_settings(config: DictConfig) -> Flat:
     """What the user's choices set, with interpolations still in place."""
     tree: Any = OmegaConf.to_container(config)
     tree.pop("hydra", None)
-    return {key: value for key, value in flatten(tree).items() if value != MISSING}
+    flat = flatten(tree)
+    # A heading with nothing beneath it, such as `eval:`, is null in YAML.
+    empty = {key for key in flat.keys() - all_keys() if flat[key] is None and is_section(key)}
+    return {key: value for key, value in flat.items() if value != MISSING and key not in empty}

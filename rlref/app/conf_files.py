@@ -29,7 +29,7 @@ def options(group: str, folders: list[Path]) -> list[str]:
 
 
 def decode(content: bytes) -> str:
-    """Text as any editor may have saved it: with a byte-order mark, as UTF-16, or as Windows-1252."""
+    """Text as an editor may have saved it: with a byte-order mark, as UTF-16 or Windows-1252."""
     if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         return content.decode("utf-16")
     try:
@@ -39,14 +39,15 @@ def decode(content: bytes) -> str:
 
 
 class UserConfigSource(FileConfigSource):
-    """Hydra's own source takes only UTF-8, and misses a `# @package` line after a byte-order mark."""
+    """Hydra's own source takes only UTF-8, and misses `# @package` after a byte-order mark."""
 
     @staticmethod
     def scheme() -> str:
         return "userfile"
 
     def load_config(self, config_path: str) -> ConfigResult:
-        path = Path(self.path, self._normalize_file_name(config_path))
+        path = Path(self.path, config_path)
+        path = path if path.is_file() else Path(self.path, self._normalize_file_name(config_path))
         try:
             text = "\n".join(decode(path.read_bytes()).rstrip("\x1a").splitlines()) + "\n"
             config = OmegaConf.create(text)

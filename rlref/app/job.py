@@ -1,5 +1,6 @@
 """What a run needs to know about how it was started, and where it therefore lives."""
 
+import os
 import re
 import time
 from dataclasses import dataclass, field
@@ -20,14 +21,13 @@ RUNS = Path("runs")
 class Job:
     env_factory: Any = None
     parallel_jobs: int = 1  # on this machine, sharing its cores and memory
-    parent: Path | None = None  # in a sweep, the folder of all its jobs
     label: str = ""  # set when other jobs print to the same terminal
     signals: StopSignals = field(default_factory=StopSignals)
     started_at: float = field(default_factory=time.monotonic)
 
 
 def _agent_and_env(settings: Settings) -> str:
-    return re.sub(r"[^\w.-]", "_", f"{settings.agent.name}-{settings.env.name}")
+    return re.sub(r"[^\w.-]", "_", f"{settings.agent.name}-{settings.env.name}"[:80]).lstrip(".")
 
 
 def wandb_group(settings: Settings) -> str:
@@ -48,7 +48,7 @@ def planned_folder(settings: Settings, parent: Path | None = None) -> Path | Non
         return None
     ending = f"-seed{settings.seed}-{fingerprint(result_settings(to_config(settings)))}"
     # agent=dqn agent.noisy=true is the run that agent=noisy_dqn began.
-    return next(parent.glob(f"*{ending}"), parent / (_agent_and_env(settings) + ending))
+    return min(parent.glob(f"*{ending}"), default=parent / (_agent_and_env(settings) + ending))
 
 
 def new_folder(stem: str, parent: Path = RUNS) -> Path:
@@ -57,12 +57,10 @@ def new_folder(stem: str, parent: Path = RUNS) -> Path:
     for attempt in count(1):
         path = parent / (name if attempt == 1 else f"{name}-{attempt}")
         try:
-            parent.mkdir(parents=True, exist_ok=True)
-            if not path.exists():
-                path.mkdir()
-                break
+            path.mkdir(parents=True)
+            break
         except OSError as error:
-            if not path.exists():
+            if not os.path.lexists(path):
                 raise cannot_write(path, error) from None
     return path
 

@@ -1,6 +1,7 @@
 """From what the user chose to complete settings: the suite, the recipe, then the choices on top."""
 
 import re
+from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -26,7 +27,9 @@ from rlref.settings.rules import STORAGE_FOR, check_settings, is_import_path
 from rlref.settings.schema import (
     AGENT_KINDS,
     STORAGE_KINDS,
+    AgentSettings,
     EnvSettings,
+    PPOSettings,
     RolloutSettings,
     Settings,
 )
@@ -40,12 +43,14 @@ _ALTERNATIVES = (
 
 def resolve(chosen: Flat, env_factory: Any = None) -> Settings:
     """`chosen` holds only what the user set; each of its keys must end up having an effect."""
-    for key in chosen.keys() - set(all_keys()):
-        raise unknown_key(key, all_keys())
+    for key in chosen:
+        if key not in all_keys():
+            raise unknown_key(key, all_keys())
     chosen, waiting = _interpolate(chosen, {})
     entries = dict(walk(Settings))
-    for key in chosen.keys() - {"storage.kind"}:
-        chosen[key] = parse_value(key, chosen[key], entries[key])
+    for key in chosen:
+        if key != "storage.kind":  # each storage has its own entry for that
+            chosen[key] = parse_value(key, chosen[key], entries[key])
 
     if chosen.get("resume") is not None:
         flat = _from_saved_run(chosen)
@@ -56,11 +61,25 @@ def resolve(chosen: Flat, env_factory: Any = None) -> Settings:
         flat |= _interpolate(waiting, known, must=True)[0]
     settings = _fit_to_choices(parse_settings(unflatten(flat)), {*chosen, *waiting})
     check_settings(settings, {*chosen, *waiting})
+    if chosen.get("agent.initial_std", PPOSettings.initial_std) != PPOSettings.initial_std:
+        _require_box_actions(settings.env, env_factory)
     return settings
 
 
+def _require_box_actions(env: EnvSettings, env_factory: Any) -> None:
+    from gymnasium.spaces import Box
+
+    from rlref.envs.make import EnvMaker
+
+    with closing(EnvMaker(env, env_factory).make_bare()) as made:
+        if not isinstance(made.action_space, Box):
+            raise RlrefError(
+                "agent.initial_std would have no effect: it needs Box actions. Leave it out."
+            )
+
+
 def _interpolate(values: Flat, known: Flat, must: bool = False) -> tuple[Flat, Flat]:
-    """Resolves each ${...}. Returns apart those that need values which the recipe has yet to give."""
+    """Resolves each ${...}. Returns apart those that need a value from the recipe."""
     config, resolved, waiting = OmegaConf.create(unflatten(known | values)), {}, {}
     for key, value in values.items():
         try:
@@ -178,7 +197,8 @@ def _identify_env(chosen: Flat, env_factory: Any) -> Flat:
     found = identify(
         EnvSettings(**given),
         env_factory,
-        "agent.torso" in chosen and not is_import_path(chosen["agent.torso"]),
+        chosen.get("agent.torso", AgentSettings.torso) != AgentSettings.torso
+        and not is_import_path(chosen["agent.torso"]),
     )
     flat = {f"env.{name}": value for name, value in found.items()}
     return flat | {

@@ -1,8 +1,9 @@
 """From nested plain data to checked settings, and back."""
 
-import math
-from collections.abc import Iterator, Mapping
+import sys
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import Field, asdict, fields, is_dataclass
+from functools import cache
 from types import NoneType, UnionType
 from typing import Any, Literal, TypeVar, Union, get_args, get_origin
 
@@ -15,6 +16,20 @@ Flat = dict[str, Any]
 """Settings by their dotted keys, as the command line names them."""
 
 OPEN_KEYS = ("env.kwargs", "env.eval_kwargs", "agent.kwargs")
+# What other libraries call a setting, where spelling alone would not lead to ours.
+_OTHER_NAMES = {
+    "learning_rate": "agent.lr",
+    "discount": "agent.gamma",
+    "total_timesteps": "total_steps",
+    "buffer_size": "storage.capacity",
+    "learning_starts": "storage.warmup_steps",
+    "train_freq": "storage.steps_per_update",
+    "target_update_interval": "agent.target_every_steps",
+    "tau": "agent.target_tau",
+    "ent_coef": "agent.entropy_weight",
+    "vf_coef": "agent.value_weight",
+    "net_arch": "agent.hidden",
+}
 _TYPE_WORDS = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
 
 
@@ -62,17 +77,34 @@ def walk(section: type, prefix: str = "") -> Iterator[tuple[str, Field[Any]]]:
             yield prefix + entry.name, entry
 
 
-def all_keys() -> list[str]:
-    return list(dict.fromkeys(dotted for dotted, _ in walk(Settings)))
+@cache
+def all_keys() -> tuple[str, ...]:
+    return tuple(dict.fromkeys(dotted for dotted, _ in walk(Settings)))
 
 
-def unknown_key(dotted: str, known: list[str]) -> RlrefError:
+def is_section(dotted: str) -> bool:
+    return any(other.startswith(dotted + ".") for other in all_keys())
+
+
+def unknown_key(dotted: str, known: Sequence[str]) -> RlrefError:
     name = dotted.rpartition(".")[2]
+    by_last_part = {other.rpartition(".")[2]: other for other in reversed(known)}
     elsewhere = [other for other in known if other.rpartition(".")[2] == name]
     inside = [other for other in known if other.startswith(dotted + ".")]
+    if dotted in ("agent", "env", "storage"):
+        return RlrefError(
+            f"{dotted} holds keys, not a name. To choose one in this file, begin it with "
+            f"`defaults: [override /{dotted}: NAME]`."
+        )
     if inside:
         return RlrefError(f"{dotted} is a section. Set one of its keys: {', '.join(inside)}.")
-    match = elsewhere[0] if elsewhere else nearest(dotted, known)
+    familiar = _OTHER_NAMES.get(name.replace("-", "_"))
+    match = (
+        (nearest(dotted, elsewhere) or next(iter(elsewhere), None))
+        or (familiar if familiar in known else None)
+        or nearest(dotted, known)
+        or by_last_part.get(nearest(name, by_last_part) or "")
+    )
     hint = f"Did you mean {match}?" if match else "docs/configuration.md lists the keys."
     return RlrefError(f"Unknown setting {dotted}. {hint}")
 
@@ -107,6 +139,8 @@ def parse(section: type[T], tree: Mapping[str, Any], prefix: str = "") -> T:
 def parse_value(dotted: str, value: Any, entry: Field[Any]) -> Any:
     if entry.metadata.get("size") and isinstance(value, str):
         value = parse_bytes(value) or value
+    if isinstance(value, str) and not value.strip():
+        raise RlrefError(f"{dotted} is empty: give {describe(entry.type)}, or leave it out.")
     try:
         converted = _convert(value, entry.type)
     except ValueError:
@@ -157,10 +191,11 @@ def _convert(value: Any, kind: Any) -> Any:
 def _as_number(value: Any) -> float | None:
     if isinstance(value, str):  # YAML 1.1 reads 1e6 as text
         try:
-            value = float(value)
+            value = int(value) if value.isdecimal() else float(value)
         except ValueError:
             return None
-    return value if type(value) in (int, float) and math.isfinite(value) else None
+    is_number = type(value) in (int, float) and abs(value) <= sys.float_info.max  # NaN is not
+    return value if is_number else None
 
 
 def _check_range(dotted: str, value: Any, limits: Mapping[str, Any]) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection
 from typing import Any
 
 from rlref.errors import RlrefError, did_you_mean
-from rlref.settings.parsing import Flat, flatten, to_tree, unflatten
+from rlref.settings.parsing import Flat, flatten, to_tree, unflatten, walk
 from rlref.settings.schema import DQNSettings, PPOSettings, ReplaySettings, Settings
 
 TORSO_NAMES = ("compact", "nature", "impala")
@@ -37,6 +37,20 @@ _CONDITIONS: tuple[tuple[str, Callable[[Flat], Any], str], ...] = (
         "an env whose observation is one uint8 image (for others, see env.wrappers)",
     ),
 )
+# These stay in a saved config even without an effect, so only a change to them is refused.
+_CONDITIONS_FOR_CHANGE: tuple[tuple[str, Callable[[Flat], Any], str], ...] = (
+    ("env.max_pool", lambda s: s["env.frame_skip"] > 1, "env.frame_skip above 1"),
+    (
+        "agent.epsilon.schedule",
+        lambda s: s["agent.epsilon.start"] > s["agent.epsilon.end"],
+        "agent.epsilon.start above agent.epsilon.end",
+    ),
+    (
+        "memory.limit_bytes",
+        lambda s: s["memory.check"] or s["memory.watch"],
+        "memory.check or memory.watch",
+    ),
+)
 
 
 def idle_keys(flat: Flat) -> dict[str, str]:
@@ -59,7 +73,13 @@ def to_config(settings: Settings) -> dict[str, Any]:
 
 def check_settings(settings: Settings, chosen: Collection[str] = ()) -> None:
     """Refuses settings that contradict each other, and `chosen` keys that would be ignored."""
-    for dotted, needs in idle_keys(flatten(to_tree(settings))).items():
+    flat, entries = flatten(to_tree(settings)), dict(walk(Settings))
+    idle = idle_keys(flat)
+    for keys, applies, needs in _CONDITIONS_FOR_CHANGE:
+        for dotted in keys.split():
+            if flat.get(dotted) not in (None, entries[dotted].default) and not applies(flat):
+                idle.setdefault(dotted, needs)
+    for dotted, needs in idle.items():
         _refuse(dotted in chosen, f"{dotted} would have no effect: it needs {needs}. Leave it out.")
     _refuse(
         not re.fullmatch(r"auto|cpu|mps|cuda(:\d+)?", settings.device),
@@ -70,8 +90,7 @@ def check_settings(settings: Settings, chosen: Collection[str] = ()) -> None:
         "stop_at_return needs evaluations during the run: set eval.every_steps above 0.",
     )
     _refuse(
-        settings.experiment is not None
-        and not re.fullmatch(r"(?!\.+$)[^/\\\0]+", settings.experiment),
+        settings.experiment is not None and not is_plain_name(settings.experiment),
         f"experiment={settings.experiment} must be a plain name, since it names a folder.",
     )
     size = settings.env.image_size
@@ -89,6 +108,11 @@ def check_settings(settings: Settings, chosen: Collection[str] = ()) -> None:
             f"agent.batch_size={settings.agent.batch_size} exceeds the rollout's {samples} steps "
             "(storage.rollout_steps x env.num_envs). Lower it, or raise one of those.",
         )
+
+
+def is_plain_name(name: str) -> bool:
+    """Fit to name one folder, and not a hidden one, which reports would pass over."""
+    return re.fullmatch(r"[^./\\\0][^/\\\0]*", name) is not None
 
 
 def is_import_path(torso: object) -> bool:
@@ -110,7 +134,7 @@ def _check_agent(agent: DQNSettings | PPOSettings) -> None:
     else:
         _refuse(
             any(len(layer) != 3 for layer in agent.torso),
-            "Each layer of agent.torso must be [channels,kernel,stride], as in [[16,8,4],[32,4,2]].",
+            "Each layer of agent.torso is [channels,kernel,stride], as in [[16,8,4],[32,4,2]].",
         )
     _refuse(
         agent.lr_schedule == "exponential" and agent.lr_end_fraction == 0,
