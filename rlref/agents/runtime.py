@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.fx import GraphModule
 
 from rlref.errors import RlrefError
 
@@ -89,18 +90,28 @@ def compile_module(module: nn.Module, example: tuple[Tensor, ...]) -> Callable[.
 
     graph = make_fx(flat, tracing_mode="fake")(*named.values(), *example)
     state = [tensor.detach() for tensor in named.values()]
-    if example[0].is_cuda:
-        for tensor in state:
-            torch._dynamo.mark_static_address(tensor)
-        graphed = torch.compile(graph, mode="reduce-overhead", fullgraph=True, dynamic=False)
+    build = _as_cuda_graph if example[0].is_cuda else _on_cpu
+    return build(graph, state, example)
 
-        def replay(*args: Tensor) -> Any:
-            torch.compiler.cudagraph_mark_step_begin()
-            # The next replay overwrites the graph's outputs.
-            return torch.utils._pytree.tree_map_only(Tensor, Tensor.clone, graphed(*state, *args))
 
-        return replay
+def _as_cuda_graph(
+    graph: GraphModule, state: list[Tensor], example: tuple[Tensor, ...]
+) -> Callable[..., Any]:
+    for tensor in state:
+        torch._dynamo.mark_static_address(tensor)
+    graphed = torch.compile(graph, mode="reduce-overhead", fullgraph=True, dynamic=False)
 
+    def replay(*args: Tensor) -> Any:
+        torch.compiler.cudagraph_mark_step_begin()
+        # The next replay overwrites the graph's outputs.
+        return torch.utils._pytree.tree_map_only(Tensor, Tensor.clone, graphed(*state, *args))
+
+    return replay
+
+
+def _on_cpu(
+    graph: GraphModule, state: list[Tensor], example: tuple[Tensor, ...]
+) -> Callable[..., Any]:
     # torch.compile's backend, called directly: for a small network, checking torch.compile's
     # guards and calling each kernel from Python would cost as much as the arithmetic.
     from torch import _inductor

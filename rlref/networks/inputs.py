@@ -73,9 +73,9 @@ class Inputs(nn.Module):
         std = np.sqrt(variance) + self._std_offset
         varies = std > 1e-6 * np.abs(mean) + 1e-30  # by more than float32's rounding
         self.count.fill_(seen)
-        self.mean.copy_(torch.from_numpy(mean))
-        self.variance.copy_(torch.from_numpy(variance))
-        self.scale.copy_(torch.from_numpy(1 / np.where(varies, std, self._fallback_std)))
+        scale = 1 / np.where(varies, std, self._fallback_std)
+        for buffer, value in ((self.mean, mean), (self.variance, variance), (self.scale, scale)):
+            buffer.copy_(torch.from_numpy(value.astype(np.float32)))  # MPS has no float64
 
     def forward(self, obs: Tensor) -> Tensor:
         if self._observations.pixels:

@@ -33,6 +33,8 @@ class Linear(nn.Linear):
     def __init__(self, inputs: int, outputs: int, gain: float) -> None:
         super().__init__(inputs, outputs)
         orthogonal(self, gain)
+        # Not zero: at the mean observation every ReLU would then sit at 0, with no gradient.
+        nn.init.uniform_(self.bias, -gain / (2 * inputs) ** 0.5, gain / (2 * inputs) ** 0.5)
 
     def forward(self, x: Tensor, noise: Tensor | None = None) -> Tensor:
         return nn.functional.linear(x, self.weight, self.bias)

@@ -1,0 +1,11 @@
+# Near rl-baselines3-zoo's numbers.
+total_steps: 3_000_000
+env:
+  num_envs: 16
+storage:
+  rollout_steps: 512
+agent:
+  lr: 5.0e-4
+  batch_size: 256
+  epochs: 10
+  entropy_weight: 0

@@ -1,0 +1,51 @@
+"""The parts of a run, built as a run builds them, for tests to drive by hand."""
+
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+
+from rlref.app import build
+from rlref.app.job import Job
+from rlref.core import ReplayBatch
+from rlref.networks.build import weights_of
+from rlref.trainer import Trainer
+from tests.support import settings_of
+
+SMALL = "agent.hidden=[16] agent.layer_norm=false agent.optimizer=adam agent.batch_size=16"
+
+
+def trainer_for(words, env_factory=None, device="cpu", compile=False):
+    keys = {word.partition("=")[0] for word in words.split()}
+    small = " ".join(word for word in SMALL.split() if word.partition("=")[0] not in keys)
+    settings = settings_of(f"{small} {words}", env_factory)
+    settings = replace(settings, device=device, threads=1, compile=compile)
+    blueprint = build.draw_up(settings, Job(env_factory), Path(), False, ExitStack())
+    agent = build.make_agent(blueprint, build.make_runtime(settings, must_compile=True))
+    blueprint.envs.start()
+    logger = SimpleNamespace(log=lambda step, row: None)
+    trainer = Trainer(agent, blueprint.envs, build.make_storage(blueprint), logger)
+    trainer.policy, trainer.total_steps = blueprint.policy, settings.total_steps
+    return trainer
+
+
+def trained(words, **options):
+    trainer = trainer_for(words, **options)
+    for _ in trainer.run(trainer.total_steps):
+        pass
+    return trainer
+
+
+def weights(trainer):
+    return {name: array.copy() for name, array in weights_of(trainer.agent.network).items()}
+
+
+def random_batch(size=6, width=4, step=1, **fields):
+    rng = np.random.default_rng(0)
+    obs, next_obs = rng.normal(size=(2, size, width)).astype(np.float32)
+    reward, weight = (2 * rng.normal(size=size)).astype(np.float32), rng.random(size, np.float32)
+    discount = rng.choice(np.float32([0, 0.729, 0.9]), size)
+    batch = ReplayBatch(obs, rng.integers(2, size=size), reward, discount, next_obs, weight, step)
+    return batch._replace(**fields)

@@ -1,0 +1,110 @@
+"""The compiled step against the eager one, with schedules, noise and statistics moving."""
+
+import copy
+import shutil
+
+import numpy as np
+import pytest
+import torch
+import yaml
+
+import rlref
+from rlref.agents import runtime
+from rlref.app.hardware import choose_hardware
+from tests.agents.parts import trained, trainer_for, weights
+from tests.support import settings_of, train
+
+needs_compiler = pytest.mark.skipif(not shutil.which("g++"), reason="needs a C++ compiler")
+MOVING = "agent.lr=0.003 agent.lr_end_fraction=0.1 agent.optimizer_eps=1e-3"
+RAINBOW = (
+    f"agent=rainbow env=cartpole {MOVING} total_steps=240 env.num_envs=4 storage.warmup_steps=40 "
+    "storage.steps_per_update=8 agent.target_every_steps=50 agent.atoms=11"
+)
+PPO = f"agent=ppo {MOVING} env.num_envs=2 storage.rollout_steps=16 agent.epochs=2 agent.clip_end_fraction=0.1"
+
+
+def assert_close_runs(fast, reference):
+    assert fast.agent.metrics() == pytest.approx(reference.agent.metrics(), rel=2e-3, abs=1e-5)
+    for name, array in weights(reference).items():
+        np.testing.assert_allclose(weights(fast)[name], array, atol=2e-4, rtol=1e-3, err_msg=name)
+
+
+@needs_compiler
+def test_compiled_rainbow_matches_eager_and_resumes_exactly():
+    fast = trainer_for(RAINBOW, compile=True)
+    for step in fast.run(240):
+        if step == 120:
+            halfway = copy.deepcopy(fast.state_dict())
+    unbroken = weights(fast)
+    assert_close_runs(fast, trained(RAINBOW))
+    fast.load_state_dict(halfway)
+    assert list(fast.run(240))[0] == 124
+    np.testing.assert_equal(weights(fast), unbroken)
+
+
+@needs_compiler
+def test_compiled_ppo_on_pixels_matches_eager():
+    words = f"{PPO} env=pong total_steps=96 agent.optimizer=muon agent.layer_norm=true"
+    assert_close_runs(trained(words, compile=True), trained(words))
+
+
+def test_the_form_for_cuda_graphs_traces_whole_and_matches_eager(monkeypatch):
+    """Without a GPU this stops short of generating kernels, and of capturing them."""
+    compile_ = torch.compile
+    monkeypatch.setattr(runtime, "_on_cpu", runtime._as_cuda_graph)
+    monkeypatch.setattr(
+        torch, "compile", lambda f, mode, **k: compile_(f, backend="aot_eager", **k)
+    )
+    words = f"{PPO} env=pendulum total_steps=96"
+    assert_close_runs(trained(words, compile=True), trained(words))
+
+
+def test_bf16_stays_near_float32():
+    reference, low = trainer_for(RAINBOW), trainer_for(RAINBOW)
+    low.agent._learner._module._bf16 = True
+    losses = [[*t.run(80), t.agent.metrics()["train/loss"]][-1] for t in (reference, low)]
+    assert losses[0] != losses[1]
+    assert losses[0] == pytest.approx(losses[1], rel=0.02)
+
+
+@pytest.fixture
+def broken_compiler(monkeypatch):
+    def fail(*args):
+        raise RuntimeError("no assembler")
+
+    monkeypatch.setattr(runtime, "compile_module", fail)
+    monkeypatch.setattr("rlref.app.hardware.MIN_UPDATES_TO_COMPILE", 1)
+    monkeypatch.setattr("rlref.app.hardware._has_compiler", lambda: True)
+
+
+def test_auto_goes_on_eagerly_when_compiling_fails(tmp_path, broken_compiler, caplog):
+    result = train(tmp_path, f"{PPO} total_steps=64 compile=auto")
+    assert (result.status, result.summary["compile"]) == ("finished", False)
+    assert yaml.safe_load((tmp_path / "config.yaml").read_text())["compile"] is False
+    assert caplog.text.count("Compiling failed (RuntimeError: no assembler)") == 1
+
+
+def test_a_demand_to_compile_is_not_ignored(tmp_path, broken_compiler):
+    with pytest.raises(rlref.RlrefError, match="compile=false"):
+        train(tmp_path, f"{PPO} total_steps=64 compile=true")
+
+
+@needs_compiler
+@pytest.mark.parametrize(("steps", "expected"), [(5000, False), (5_000_000, True)])
+@pytest.mark.parametrize("words", ["agent=dqn", "agent=ppo", "agent=ppo env=pong"])
+def test_only_long_runs_compile(words, steps, expected):
+    settings = settings_of(f"{words} total_steps={steps} device=cpu")
+    assert choose_hardware(settings, 1, must_compile=False).compile is expected
+
+
+def test_without_a_compiler_auto_is_eager_and_says_so(monkeypatch, caplog):
+    monkeypatch.setenv("CXX", "no-such-compiler")
+    assert choose_hardware(settings_of("total_steps=1e8"), 1, must_compile=False).compile is False
+    assert "No C++ compiler" in caplog.text
+
+
+@pytest.mark.parametrize(("cores", "jobs", "expected"), [(4, 1, 4), (4, 2, 2), (2, 4, 1)])
+def test_threads_follow_the_network_and_the_share_of_cores(monkeypatch, cores, jobs, expected):
+    monkeypatch.setattr("rlref.app.hardware.usable_cores", lambda: cores)
+    assert choose_hardware(settings_of("env=pong"), jobs, False).threads == expected
+    assert choose_hardware(settings_of("agent.hidden=[64,64]"), jobs, False).threads == 1

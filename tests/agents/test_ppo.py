@@ -1,0 +1,93 @@
+import copy
+
+import numpy as np
+import pytest
+import torch
+
+from tests.agents.parts import trainer_for, weights
+
+ROLLOUT = "agent=ppo env.num_envs=2 storage.rollout_steps=8"
+
+
+def flushes(trainer, steps):
+    """The agent's metrics after each rollout."""
+    return [trainer.agent.metrics() for step in trainer.run(steps) if step % 16 == 0]
+
+
+@pytest.mark.parametrize("env", ["tests.toys:Endless", "pendulum", "pong"])
+def test_the_first_minibatch_has_ratio_one_though_statistics_move(env):
+    trainer = trainer_for(
+        f"{ROLLOUT} env={env} agent.epochs=1 agent.lr=0.01 agent.normalize_obs=true"
+    )
+    before = weights(trainer)
+    rows = flushes(trainer, 160)
+    assert [row["train/updates"] for row in rows] == list(range(1, 11))
+    assert max(abs(row["train/approx_kl"]) for row in rows) < 1e-6
+    assert trainer.agent.network.inputs.count == 160
+    assert not np.array_equal(
+        weights(trainer)["policy_output.weight"], before["policy_output.weight"]
+    )
+
+
+def test_later_epochs_report_the_policys_movement():
+    rows = flushes(trainer_for(f"{ROLLOUT} agent.epochs=8 agent.lr=0.05"), 48)
+    assert rows[-1]["train/approx_kl"] > 1e-3
+    assert 0 < rows[-1]["train/clip_fraction"] < 1
+
+
+def test_learning_rate_and_clip_anneal_over_the_budget():
+    words = "total_steps=64 agent.lr=0.004 agent.lr_end_fraction=0 agent.clip=0.2 agent.clip_end_fraction=0.5"
+    rows = flushes(trainer_for(f"{ROLLOUT} {words}"), 64)
+    assert [row["train/lr"] for row in rows] == pytest.approx([0.004, 0.003, 0.002, 0.001])
+    assert [row["train/clip"] for row in rows] == pytest.approx([0.2, 0.175, 0.15, 0.125])
+
+
+def test_each_epoch_covers_a_rollout_that_the_minibatch_does_not_divide():
+    trainer, seen = trainer_for(f"{ROLLOUT} agent.batch_size=6 agent.epochs=2"), []
+    trainer.agent._objective.register_forward_pre_hook(
+        lambda _, args: seen.append(args[0].tolist())
+    )
+    flushes(trainer, 16)
+    assert [len(minibatch) for minibatch in seen] == [6] * 6
+    assert set(np.ravel(seen[:3])) == set(np.ravel(seen[3:])) == set(range(16))
+
+
+@pytest.mark.parametrize("env", ["cartpole", "pendulum"])
+def test_the_loss_is_that_of_the_paper(env):
+    agent = trainer_for(
+        f"{ROLLOUT} env={env} agent.clip=0.2 agent.entropy_weight=0.3 agent.value_weight=0.7"
+    ).agent
+    torch.manual_seed(0)
+    network = agent.network
+    with torch.no_grad():
+        for weight in network.parameters():
+            weight.normal_(std=0.4)
+    obs, (advantage, target, drift) = torch.randn(16, *network.inputs.shape), torch.randn(3, 16)
+    outputs, value = network(obs)
+    if env == "cartpole":
+        policy = torch.distributions.Categorical(logits=outputs[:, None])
+    else:
+        policy = torch.distributions.Normal(outputs, network.distribution.log_std.exp())
+    action = policy.sample()
+    old_log_prob = policy.log_prob(action)[:, 0].detach() + 0.4 * drift
+    ratio = (policy.log_prob(action)[:, 0] - old_log_prob).exp()
+    gain = torch.min(ratio * advantage, ratio.clamp(0.8, 1.2) * advantage).mean()
+    expected = -gain + 0.7 * ((value - target) ** 2).mean() - 0.3 * policy.entropy().mean()
+    loss = agent._objective(torch.arange(16), obs, action, old_log_prob, advantage, target)[0]
+    torch.testing.assert_close(loss, expected)
+
+
+@pytest.mark.parametrize("truncate", [True, False])
+def test_a_cut_bootstraps_from_its_own_last_observation(truncate):
+    trainer = trainer_for(
+        f"{ROLLOUT} env=tests.toys:Counter env.kwargs.truncate={truncate} agent.gamma=0.5 "
+        "agent.gae_lambda=0 agent.normalize_rewards=false agent.normalize_advantages=false"
+    )
+    agent, batches = trainer.agent, []
+    # The value of (env, episode, step) is 100 x step.
+    agent._actor = lambda obs, noise: (torch.zeros(2, 1).long(), torch.zeros(2), 100 * obs[:, 2])
+    update = agent.update
+    agent.update = lambda batch: (batches.append(copy.deepcopy(batch)), update(batch))[1]
+    flushes(trainer, 16)
+    _, target = agent._advantages_and_targets(batches[0])
+    assert target[::2].tolist() == [51, 110, 250, 1200, 10250 if truncate else 10000, 51, 110, 250]
