@@ -1,7 +1,7 @@
 """From settings to objects. Nothing large is allocated before the memory plan has been seen."""
 
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -20,13 +20,15 @@ from rlref.envs.vector import Envs, make_simulator, probe_frames
 from rlref.errors import RlrefError
 from rlref.maths.seeds import generator
 from rlref.networks.build import build_network, load_weights
+from rlref.networks.layers import Linear
 from rlref.networks.q_network import QNetwork
 from rlref.plugins import import_subclass
 from rlref.policy.loading import read_policy_file
 from rlref.policy.policy import Policy
 from rlref.policy.video import recording_simulator
 from rlref.runs.limits import MemoryLimits
-from rlref.runs.memory_plan import MemoryPlan, least_network_bytes, plan_memory
+from rlref.runs.memory_plan import MemoryPlan, Planner
+from rlref.runs.update_size import UpdateSize, least_training_bytes
 from rlref.settings.schema import ReplaySettings, Settings
 from rlref.spaces import space_from_json
 from rlref.storage.frames import compress
@@ -37,6 +39,7 @@ from rlref.storage.samplers import PrioritizedSampler, Sampler, UniformSampler
 from rlref.units import format_bytes
 
 PROBE_STEPS = 300
+WIDE_LAYER = 2048
 
 
 @dataclass
@@ -48,6 +51,7 @@ class Blueprint:
     policy: Policy
     layout: ReplayLayout | None
     probed_frame_bytes: float | None
+    planner: Planner
     plan: MemoryPlan
 
 
@@ -55,19 +59,10 @@ def findings_for(settings: Settings, job: Job, budget: Budget = QUICK) -> list[F
     env = settings.env
     if env.native is True and (obstacle := why_not_native(env)):
         raise RlrefError(f"env.native=true does not work with {obstacle}. Use env.native=auto.")
-    if budget == QUICK and env.game is not None and not env.wrappers:
+    if budget == QUICK and env.game is not None and not (env.wrappers or env.eval_kwargs):
         return []  # the emulator is known to be sound, and slow to seed
     maker = EnvMaker(env, job.env_factory)
     findings = check_env(maker, MINIMAL if budget == QUICK and env.restore == "fresh" else budget)
-    if env.eval_kwargs:
-        training, evaluation = maker.make(), maker.for_evaluation().make()
-        shapes = [(e.observation_space.shape, e.action_space) for e in (training, evaluation)]
-        training.close()
-        evaluation.close()
-        if shapes[0] != shapes[1]:
-            raise RlrefError(
-                "env.eval_kwargs change the env's spaces, so the policy would not fit."
-            )
     if settings.eval.video:
         recording_simulator(maker.for_evaluation(), Path("unused.mp4")).close()
     return findings
@@ -87,37 +82,58 @@ def draw_up(
     cleanup: ExitStack,
     probed_frame_bytes: float | None = None,
 ) -> Blueprint:
-    tightest = min(limit.free_bytes for limit in MemoryLimits(settings.memory.limit_bytes).now())
-    if settings.memory.check and (needed := least_network_bytes(settings)) > max(tightest, 1e9):
-        raise RlrefError(
-            f"agent.hidden={list(settings.agent.hidden)} needs over {format_bytes(needed)} to train, "
-            f"and {format_bytes(tightest)} is free. Choose narrower layers."
-        )
-    maker = EnvMaker(settings.env, job.env_factory)
+    maker, limits = EnvMaker(settings.env, job.env_factory), MemoryLimits()
+    without_envs = limits.rss_bytes()
     simulator = make_simulator(maker, settings.env.num_envs, int(settings.threads))
     cleanup.callback(simulator.close)
+    bytes_per_env = max(0, limits.rss_bytes() - without_envs) // settings.env.num_envs
     envs = Envs(simulator, settings.env, settings.seed)
     observations, actions = envs.observations, envs.actions
-    network = build_network(settings.agent, observations, actions, settings.seed).to(
-        settings.device
-    )
+    _refuse_huge_layers(settings, envs)
+    network = build_network(settings.agent, observations, actions, settings.seed)
+    network.to(settings.device)
     policy = Policy(
         network, settings.agent, maker, observations, actions, settings.eval.max_episode_steps
     )
 
-    storage, layout = settings.storage, None
+    if probed_frame_bytes is None and getattr(settings.storage, "compress", False):
+        probed_frame_bytes = probe_frame_bytes(maker)
+    layout, storage_bytes = plan_storage(settings, envs, probed_frame_bytes)
+    size = UpdateSize.of(network, observations)
+    planner = Planner(settings, size, bytes_per_env, folder, uses_wandb, job.parallel_jobs)
+    plan = planner.plan(settings, storage_bytes)
+    return Blueprint(settings, envs, policy, layout, probed_frame_bytes, planner, plan)
+
+
+def plan_storage(
+    settings: Settings, envs: Envs, probed_frame_bytes: float | None
+) -> tuple[ReplayLayout | None, int]:
+    """A replay's layout, and the most bytes that the storage can come to hold."""
+    storage = settings.storage
     if isinstance(storage, ReplaySettings):
-        if storage.compress and probed_frame_bytes is None:
-            probed_frame_bytes = probe_frame_bytes(maker)
-        layout = plan_replay(storage, observations, envs.num_envs, probed_frame_bytes)
-        storage_bytes = layout.most_bytes
-    else:
-        steps = storage.rollout_steps * envs.num_envs
-        storage_bytes = RolloutStorage.planned_bytes(steps, observations, actions)
-    plan = plan_memory(
-        settings, network, observations, storage_bytes, folder, uses_wandb, job.parallel_jobs
-    )
-    return Blueprint(settings, envs, policy, layout, probed_frame_bytes, plan)
+        layout = plan_replay(storage, envs.observations, envs.num_envs, probed_frame_bytes)
+        return layout, layout.most_bytes
+    steps = storage.rollout_steps * envs.num_envs
+    return None, RolloutStorage.planned_bytes(steps, envs.observations, envs.actions)
+
+
+def _refuse_huge_layers(settings: Settings, envs: Envs) -> None:
+    """The plan needs the network, but just building a huge one can take minutes, or all memory."""
+    agent = settings.agent
+    if not settings.memory.check or max(agent.hidden, default=0) <= WIDE_LAYER:
+        return
+    narrow = build_network(replace(agent, hidden=(1,)), envs.observations, envs.actions)
+    features = max(layer.in_features for layer in narrow.modules() if isinstance(layer, Linear))
+    limit = min(MemoryLimits(settings.memory.limit_bytes).now(), key=lambda x: x.free_bytes)
+    name, free = limit.name, limit.free_bytes
+    if settings.device.startswith("cuda"):
+        name, free = "GPU memory", torch.cuda.mem_get_info(torch.device(settings.device))[0]
+    if (needed := least_training_bytes(agent, features)) > free:
+        raise RlrefError(
+            f"This run does not fit {name}: agent.hidden={list(agent.hidden)} alone needs over "
+            f"{format_bytes(needed)} to train, and {format_bytes(max(0, free))} is left. Choose "
+            "narrower layers. To start it anyway, add memory.check=false."
+        )
 
 
 def load_initial_weights(policy: Policy, path: str) -> None:

@@ -17,6 +17,7 @@ _MEMORY_FILES = (
     ("memory.max", "memory.current", ""),
     ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_"),
 )
+ADDRESS_SPACE = "the address-space limit (ulimit -v)"
 
 
 class Limit(NamedTuple):
@@ -24,6 +25,11 @@ class Limit(NamedTuple):
     total_bytes: int
     free_bytes: int  # how much more this process can take
     shared: bool  # with other processes
+
+    @property
+    def reserve_bytes(self) -> int:
+        """Kept free, so that a run which has to stop can still save."""
+        return min(max(self.total_bytes // 20, 50_000_000), 400_000_000)
 
 
 def _cgroup_folders(controller: str) -> Iterator[Path]:
@@ -67,24 +73,29 @@ class MemoryLimits:
     def rss_bytes(self) -> int:
         return int(self._process.memory_info().rss)
 
-    def now(self) -> list[Limit]:
+    def now(self, worker_bytes: int = 0) -> list[Limit]:
+        """`worker_bytes` count against the user's own limit; the system sees them by itself."""
         machine, own = psutil.virtual_memory(), self._process.memory_info()
         limits = [Limit("free RAM", machine.total, machine.available, shared=True)]
         for total, usage_file, prefix in self._cgroups:
-            with suppress(OSError, ValueError, KeyError):
-                lines = usage_file.with_name("memory.stat").read_text().splitlines()
-                stat = {name: int(value) for name, value in map(str.split, lines)}
-                cache = stat[f"{prefix}inactive_file"] + stat[f"{prefix}active_file"]
-                used = int(usage_file.read_text()) - cache  # the cache gives way when needed
-                limits.append(
-                    Limit("the cgroup (job or container) limit", total, total - used, True)
-                )
+            used = _cgroup_bytes(usage_file, prefix) or own.rss + worker_bytes
+            limits.append(Limit("the cgroup (job or container) limit", total, total - used, True))
         if sys.platform == "linux":
             total = self._process.rlimit(psutil.RLIMIT_AS)[0]
             if total != psutil.RLIM_INFINITY:
-                limits.append(
-                    Limit("the address-space limit (ulimit -v)", total, total - own.vms, False)
-                )
+                limits.append(Limit(ADDRESS_SPACE, total, total - own.vms, shared=False))
         if (own_limit := self._own_limit_bytes) is not None:
-            limits.append(Limit("memory.limit_bytes", own_limit, own_limit - own.rss, False))
+            free = own_limit - own.rss - worker_bytes
+            limits.append(Limit("memory.limit_bytes", own_limit, free, shared=False))
         return limits
+
+
+def _cgroup_bytes(usage_file: Path, prefix: str) -> int | None:
+    """What a cgroup holds, less its page cache, which gives way when needed. None if unknown."""
+    try:
+        lines = usage_file.with_name("memory.stat").read_text().splitlines()
+        stat = {name: int(value) for name, value in map(str.split, lines)}
+        cache = stat[f"{prefix}inactive_file"] + stat[f"{prefix}active_file"]
+        return int(usage_file.read_text()) - cache
+    except (OSError, ValueError, KeyError):
+        return None

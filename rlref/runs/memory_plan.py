@@ -1,19 +1,15 @@
-"""What a run will need, worked out before step 1. docs/memory.md has the method and its accuracy."""
+"""What a run will need, worked out before step 1. docs/memory.md has the method and accuracy."""
 
 import shutil
 from dataclasses import dataclass
-from itertools import pairwise
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
-from torch import nn
 
-from rlref.networks.build import Network
-from rlref.networks.q_network import QNetwork
-from rlref.runs.limits import MemoryLimits
-from rlref.settings.schema import DQNSettings, Settings
-from rlref.spaces import Observations
+from rlref.runs.limits import ADDRESS_SPACE, MemoryLimits
+from rlref.runs.update_size import UpdateSize, kept_copies
+from rlref.settings.schema import ReplaySettings, Settings
 from rlref.units import format_bytes
 
 MB = 1_000_000
@@ -25,6 +21,17 @@ COMPILER_BYTES = 190 * MB
 WANDB_PROCESS_BYTES = 60 * MB
 COMPILER_PROCESS_BYTES = 500 * MB
 SAVE_BUFFER_BYTES = 8 * MB
+# Address space that is reserved and never filled: libraries, and each thread's stack and heap.
+LATE_ADDRESS_BYTES = 250 * MB
+THREAD_ADDRESS_BYTES = 76 * MB
+
+MAX_EVALUATION_ENVS = 10
+
+
+def evaluation_envs(settings: Settings) -> int:
+    """A user's env may be costly to hold, so it gets no more copies than it has in training."""
+    copies = MAX_EVALUATION_ENVS if settings.env.game else settings.env.num_envs
+    return min(copies, MAX_EVALUATION_ENVS, settings.eval.episodes)
 
 
 class Budget(NamedTuple):
@@ -33,11 +40,10 @@ class Budget(NamedTuple):
     name: str
     allowed_bytes: int
     needed_bytes: int
-    storage_copies: int  # how many times the storage counts in that need
 
     @property
-    def fits(self) -> bool:
-        return self.needed_bytes <= self.allowed_bytes
+    def load(self) -> float:
+        return self.needed_bytes / max(self.allowed_bytes, 1)
 
 
 @dataclass(frozen=True)
@@ -50,12 +56,16 @@ class MemoryPlan:
     def peak_bytes(self) -> int:
         return sum(self.parts.values())
 
+    @property
+    def tightest(self) -> Budget:
+        return max(self.budgets, key=lambda budget: budget.load)
+
     def lines(self) -> list[str]:
         rows = {**self.parts, "peak of this process": self.peak_bytes}
         if self.other_processes_bytes:
             rows["other processes (wandb, compiler)"] = self.other_processes_bytes
         lines = [f"  {name:<36}{format_bytes(size):>10}" for name, size in rows.items()]
-        for name, allowed, needed, _ in self.budgets:
+        for name, allowed, needed in self.budgets:
             verdict = "fits" if needed <= allowed else "DOES NOT FIT"
             lines.append(
                 f"  {name}: needs {format_bytes(needed)} of {format_bytes(allowed)}, {verdict}"
@@ -63,97 +73,96 @@ class MemoryPlan:
         return ["Memory plan", *lines]
 
 
-def least_network_bytes(settings: Settings) -> int:
-    """A floor that needs no network, so that an absurd one is refused and never built."""
-    return 4 * 4 * sum(a * b for a, b in pairwise((1, *settings.agent.hidden)))
+def free_disk_bytes(folder: Path) -> int:
+    """For the checkpoints of the run in `folder`, which take the place of those it has now."""
+    folder = folder.resolve()
+    existing = next(path for path in (folder, *folder.parents) if path.exists())
+    own = sum(file.stat().st_size for file in folder.glob("checkpoints/*.npz"))
+    return shutil.disk_usage(existing).free + own
 
 
-def _activations_per_sample(network: Network, observations: Observations) -> int:
-    sizes: list[int] = []
+class Planner:
+    """Looks at the machine once, with the envs and the network built and nothing else.
 
-    def note(module: nn.Module, inputs: Any, output: Any) -> None:
-        sizes.append(output.numel() if isinstance(output, torch.Tensor) else 0)
+    It can then plan for other sizes too, which is how a refusal knows what would fit.
+    """
 
-    layers = [m for m in network.modules() if not any(m.children()) and m is not network.inputs]
-    hooks = [layer.register_forward_hook(note) for layer in layers]
-    with torch.no_grad():
-        network(torch.zeros(1, *observations.shape, device=network.reward_scale.device))
-    for hook in hooks:
-        hook.remove()
-    return sum(sizes)
+    def __init__(
+        self,
+        settings: Settings,
+        size: UpdateSize,
+        bytes_per_env: int,
+        folder: Path,
+        uses_wandb: bool,
+        parallel_jobs: int = 1,
+    ) -> None:
+        self._size, self._bytes_per_env = size, bytes_per_env
+        self._uses_wandb, self._jobs = uses_wandb, parallel_jobs
+        limits = MemoryLimits(settings.memory.limit_bytes)
+        self._resident_bytes, self._limits = limits.rss_bytes(), limits.now()
+        self._disk_bytes = free_disk_bytes(folder)
+        self._gpu_bytes: int | None = None  # MPS has none of its own: it shares the RAM
+        if settings.device.startswith("cuda"):
+            free, total = torch.cuda.mem_get_info(torch.device(settings.device))
+            self._gpu_bytes = min(free + size.weight_bytes, total // parallel_jobs)
 
+    def plan(self, settings: Settings, storage_bytes: int) -> MemoryPlan:
+        size, agent, on_gpu = self._size, settings.agent, self._gpu_bytes is not None
+        learning, batch = size.learning_bytes(agent), size.device_batch_bytes(agent)
+        state_bytes = kept_copies(agent) * size.weight_bytes
+        copied_from_gpu = state_bytes + 3 * size.weight_bytes
+        parts = {
+            "Python, libraries and envs": self._program_bytes(settings),
+            "storage": storage_bytes,
+            "networks and optimiser": 0 if on_gpu else learning,
+            "batches": size.host_batch_bytes(settings) + (0 if on_gpu else batch),
+            # On the CPU, the policy file is put together in the room that the gradients had.
+            "extra while saving": SAVE_BUFFER_BYTES + on_gpu * copied_from_gpu,
+        }
+        others = WANDB_PROCESS_BYTES * self._uses_wandb
+        others += COMPILER_PROCESS_BYTES * bool(settings.compile)
+        budgets = self._memory_budgets(settings, sum(parts.values()), others)
 
-def _batch_bytes(
-    settings: Settings, network: Network, observations: Observations
-) -> tuple[int, int]:
-    """For one update: the raw batch on the host, and the tensors on the device."""
-    agent = settings.agent
-    raw_bytes = observations.stack * observations.frame_bytes
-    input_floats = int(torch.Size(network.inputs.shape).numel())
-    floats = 1.5 * _activations_per_sample(network, observations)
-    if isinstance(agent, DQNSettings):
-        floats += 3 * input_floats + (0 if agent.head == "scalar" else 8 * agent.atoms**2)
-        return agent.batch_size * 5 * raw_bytes, int(agent.batch_size * 4 * floats)
-    return agent.batch_size * raw_bytes, int(agent.batch_size * 4 * (floats + 2.5 * input_floats))
+        saved_share = 1.0
+        if isinstance(settings.storage, ReplaySettings):
+            saved_share = min(1, 2 * settings.total_steps / settings.storage.capacity)
+        else:
+            batch += storage_bytes // 2  # a rollout's observations go to the device whole
+        if self._gpu_bytes is not None:
+            needed = size.weight_bytes + learning + batch
+            budgets.append(Budget("GPU memory", self._gpu_bytes, needed))
+        copies = settings.checkpoint.keep + 1  # a new checkpoint is whole before the oldest goes
+        checkpoint_bytes = int(saved_share * storage_bytes) + state_bytes + size.weight_bytes
+        needed = copies * checkpoint_bytes + 3 * size.weight_bytes
+        budgets.append(Budget(f"the disk, for {copies} checkpoints", self._disk_bytes, needed))
+        return MemoryPlan(parts, others, budgets)
 
-
-def plan_memory(
-    settings: Settings,
-    network: Network,
-    observations: Observations,
-    storage_bytes: int,
-    folder: Path,
-    uses_wandb: bool,
-    parallel_jobs: int = 1,
-) -> MemoryPlan:
-    """Call it with the envs and the network built, and nothing else."""
-    limits = MemoryLimits(settings.memory.limit_bytes)
-    resident = limits.rss_bytes()
-    weights = sum(weight.nbytes for weight in network.parameters())
-    kept_copies = (0 if settings.agent.optimizer == "sgd" else 2) + isinstance(network, QNetwork)
-    passing_copies = 4 + 3 * (isinstance(network, QNetwork) and network.noise_size > 0)
-    learning = (kept_copies + passing_copies) * weights
-    host_batch, device_batch = _batch_bytes(settings, network, observations)
-    on_gpu = settings.device.startswith("cuda")
-    convolves = any(isinstance(module, nn.Conv2d) for module in network.modules())
-    libraries = LATE_LIBRARY_BYTES + CONVOLUTION_BYTES * convolves + WANDB_BYTES * uses_wandb
-    parts = {
-        "Python, libraries and envs": resident
-        + libraries
-        + COMPILER_BYTES * bool(settings.compile),
-        "storage": storage_bytes,
-        "networks and optimiser": 0 if on_gpu else learning,
-        "batches": host_batch + (0 if on_gpu else device_batch),
-        "extra while saving": SAVE_BUFFER_BYTES
-        + (kept_copies + 1) * weights * on_gpu
-        + 2 * weights,
-    }
-    peak = sum(parts.values())
-    others = WANDB_PROCESS_BYTES * uses_wandb + COMPILER_PROCESS_BYTES * bool(settings.compile)
-
-    budgets = []
-    for limit in limits.now():
-        allowed = resident + limit.free_bytes
-        if limit.shared and parallel_jobs > 1:
-            allowed = min(allowed, limit.total_bytes // parallel_jobs)
-            limit = limit._replace(name=f"{limit.name}, shared by {parallel_jobs} jobs")
-        name = (
-            f"{limit.name} of {format_bytes(limit.total_bytes)}"
-            if "ulimit" in limit.name
-            else limit.name
+    def _program_bytes(self, settings: Settings) -> int:
+        return (
+            self._resident_bytes
+            + evaluation_envs(settings) * self._bytes_per_env
+            + LATE_LIBRARY_BYTES
+            + CONVOLUTION_BYTES * self._size.convolves
+            + WANDB_BYTES * self._uses_wandb
+            + COMPILER_BYTES * bool(settings.compile)
         )
-        budgets.append(Budget(name, allowed, peak + others * limit.shared, 1))
-    if on_gpu:
-        free, total = torch.cuda.mem_get_info(torch.device(settings.device))
-        rollout = 0 if isinstance(network, QNetwork) else storage_bytes // 2
-        needed = weights + learning + device_batch + rollout
-        budgets.append(Budget("GPU memory", min(free, total // parallel_jobs), needed, 0))
-    # A new checkpoint is whole before the oldest goes.
-    copies = settings.checkpoint.keep + 1
-    existing = next(path for path in (folder.resolve(), *folder.resolve().parents) if path.exists())
-    disk = shutil.disk_usage(existing).free + sum(
-        f.stat().st_size for f in folder.glob("checkpoints/*.npz")
-    )
-    needed = copies * (storage_bytes + (kept_copies + 2) * weights)
-    budgets.append(Budget(f"disk for {copies} checkpoints", disk, needed, copies))
-    return MemoryPlan(parts, others, budgets)
+
+    def _memory_budgets(self, settings: Settings, peak: int, others: int) -> list[Budget]:
+        budgets = []
+        for limit in self._limits:
+            name, needed = limit.name, peak + others * limit.shared
+            allowed = self._resident_bytes + limit.free_bytes
+            if limit.name == ADDRESS_SPACE:
+                needed += limit.total_bytes - allowed + self._unfilled_bytes(settings)
+                allowed = limit.total_bytes
+            if limit.shared and self._jobs > 1:
+                allowed = min(allowed, limit.total_bytes // self._jobs)
+                name += f", shared by {self._jobs} jobs"
+            # The watch stops a run that comes this close, so such a run does not fit.
+            budgets.append(Budget(name, allowed, needed + limit.reserve_bytes))
+        return budgets
+
+    def _unfilled_bytes(self, settings: Settings) -> int:
+        threads = int(settings.threads) + 3 * self._uses_wandb
+        threads += evaluation_envs(settings) if settings.env.game else 0
+        return LATE_ADDRESS_BYTES + threads * THREAD_ADDRESS_BYTES

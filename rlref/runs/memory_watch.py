@@ -14,9 +14,9 @@ from rlref.units import format_bytes, format_seconds
 log = logging.getLogger(__name__)
 
 LOOK_SECONDS = 0.1
+FAST_LOOK_SECONDS = 0.01
 KEPT_SAMPLES = 64
 MIN_LEAK_BYTES = 30_000_000
-RESERVE_BYTES = (50_000_000, 400_000_000)  # a twentieth of the limit, within these bounds
 
 
 class Sample(NamedTuple):
@@ -26,16 +26,15 @@ class Sample(NamedTuple):
 
 
 def steady_growth(samples: Sequence[Sample]) -> tuple[Sample, Sample] | None:
-    """The ends of a rise that has gone on throughout. One jump, or a passing peak, is not a leak."""
-    size = len(samples) // 4
+    """The ends of a rise that keeps going. One jump, or a passing peak, is not a leak.
+
+    It compares the lowest points of the last three quarters; the first is the run's start-up.
+    """
+    size, count = len(samples) // 4, len(samples)
     if size < 2:
         return None
-    quarters = (
-        samples[start : start + size] for start in range(len(samples) % 4, len(samples), size)
-    )
-    floors = [min(quarter, key=lambda sample: sample.unexplained_bytes) for quarter in quarters][
-        1:4
-    ]
+    quarters = (samples[start : start + size] for start in range(count - 3 * size, count, size))
+    floors = [min(quarter, key=lambda sample: sample.unexplained_bytes) for quarter in quarters]
     first, middle, last = (floor.unexplained_bytes for floor in floors)
     if last - first > MIN_LEAK_BYTES and min(middle - first, last - middle) > (last - first) / 5:
         return floors[0], floors[-1]
@@ -53,7 +52,9 @@ class MemoryWatch:
         self._samples: list[Sample] = []
         self._looks, self._stride = 0, 1
         self._next_look = 0.0
-        self._used_bytes: int | None = None
+        self._previous: Sample | None = None
+        self._last_within_plan: Sample | None = None
+        self._rises_beyond_plan = 0
         self._warned = False
 
     def _worker_bytes(self) -> int:
@@ -65,40 +66,57 @@ class MemoryWatch:
         """Warns of a leak, once. Returns the reason if the run should save and stop now."""
         if (now := monotonic()) < self._next_look:
             return None
-        self._next_look = now + LOOK_SECONDS
-        used = self._limits.rss_bytes() + self._worker_bytes() - self._workers_at_start
-        last_rise, self._used_bytes = max(0, used - (self._used_bytes or used)), used
-        limits = self._limits.now()
-        self._record(
-            Sample(now, step, used - storage_bytes), min(limits, key=lambda x: x.free_bytes)
-        )
-        for limit in limits:
-            reserve = min(max(limit.total_bytes // 20, RESERVE_BYTES[0]), RESERVE_BYTES[1])
-            if limit.free_bytes < reserve + min(last_rise, RESERVE_BYTES[1]):
-                return (
-                    f"Memory is close to its limit: this run holds {format_bytes(used)} (storage "
-                    f"{format_bytes(storage_bytes)}), and {limit.name} leaves "
-                    f"{format_bytes(max(0, limit.free_bytes))}. Look for a leak in the env, or "
-                    "give the run more memory."
-                )
-        return None
+        in_workers = max(0, self._worker_bytes() - self._workers_at_start)
+        used = self._limits.rss_bytes() + in_workers
+        limit = min(self._limits.now(in_workers), key=lambda x: x.free_bytes - x.reserve_bytes)
+        sample = Sample(now, step, used - storage_bytes)
+        previous, self._previous = self._previous or sample, sample
+        self._record(sample)
 
-    def _record(self, sample: Sample, tightest: Limit) -> None:
+        # What the plan foresaw, such as the first update's tensors, will not come again.
+        rise = sample.unexplained_bytes - max(previous.unexplained_bytes, self._planned_bytes)
+        room = limit.free_bytes - limit.reserve_bytes
+        closing_in = 20 * (sample.unexplained_bytes - previous.unexplained_bytes) > room
+        self._next_look = now + (FAST_LOOK_SECONDS if closing_in or not step else LOOK_SECONDS)
+        if self._last_within_plan is None or sample.unexplained_bytes <= self._planned_bytes:
+            self._last_within_plan, self._rises_beyond_plan = sample, 0
+        elif growth := steady_growth(self._samples):
+            self._warn(*growth, limit)
+        self._rises_beyond_plan += rise > 0
+        if room > max(0, rise):
+            return None
+
+        if self._rises_beyond_plan > 1:  # a leak can be here before there are enough samples
+            self._warn(self._last_within_plan, sample, limit)
+        grew = sample.unexplained_bytes > self._planned_bytes
+        return (
+            f"Memory is close to its limit: this run holds {format_bytes(used)} (storage "
+            f"{format_bytes(storage_bytes)}), and {limit.name} leaves "
+            f"{format_bytes(max(0, limit.free_bytes))}. "
+            + (
+                "That is more than planned: look for a leak in the env, or give it more memory."
+                if grew
+                else "That is within its plan: free some memory, or give the run more."
+            )
+        )
+
+    def _record(self, sample: Sample) -> None:
         self._looks += 1
-        if self._warned or self._looks % self._stride:
-            return
-        self._samples.append(sample)
+        if self._looks % self._stride == 0:
+            self._samples.append(sample)
         if len(self._samples) > KEPT_SAMPLES:  # the whole run stays in view, ever more coarsely
             self._samples, self._stride = self._samples[::2], 2 * self._stride
-        if sample.unexplained_bytes > self._planned_bytes and (
-            rise := steady_growth(self._samples)
-        ):
-            self._warned = True
-            seconds, steps, grown = (after - before for before, after in zip(*rise, strict=True))
-            log.warning(
-                f"Memory keeps growing, and the storage does not explain it: "
-                f"{format_bytes(60 * grown / seconds)} a minute, {format_bytes(grown / max(steps, 1))} "
-                f"a step. At this rate {tightest.name} runs out in "
-                f"{format_seconds(max(0, tightest.free_bytes) * seconds / grown)}. The usual cause is a "
-                "leak in the env or a wrapper: a list or cache that step or reset adds to and nothing clears."
-            )
+
+    def _warn(self, first: Sample, last: Sample, limit: Limit) -> None:
+        seconds, steps, grown = (after - before for before, after in zip(first, last, strict=True))
+        if self._warned or grown <= 0:
+            return
+        self._warned = True
+        rate = f"{format_bytes(60 * grown / seconds)} a minute"
+        rate += f", {format_bytes(grown / steps)} a step" if steps else ", during evaluation"
+        log.warning(
+            f"Memory keeps growing, and the storage does not explain it: {rate}. At this rate "
+            f"{limit.name} runs out in {format_seconds(max(0, limit.free_bytes) * seconds / grown)}"
+            ". The usual cause is a leak in the env or a wrapper: a list or cache that step or "
+            "reset adds to and nothing clears."
+        )

@@ -1,0 +1,86 @@
+"""Settings that would make a run fit. Each is planned in full before it is named."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import product
+from typing import Any
+
+from rlref.app.build import Blueprint, plan_storage, probe_frame_bytes
+from rlref.errors import RlrefError
+from rlref.settings.rules import check_settings
+from rlref.settings.schema import ReplaySettings, RolloutSettings, Settings
+
+Changes = dict[str, Any]
+
+MAX_LOAD = 0.96
+"""Free memory moves a little between two starts."""
+LEAST_BATCH = 8
+
+
+def remedies_for(blueprint: Blueprint) -> list[str]:
+    """Alternatives, each as words for the command line. Empty if none of these settings helps."""
+    settings = blueprint.settings
+    probed = blueprint.probed_frame_bytes
+    if probed is None and blueprint.envs.observations.pixels and blueprint.layout is not None:
+        probed = probe_frame_bytes(blueprint.policy.maker)
+
+    def fits(changes: Changes) -> bool:
+        try:
+            check_settings(trial := _changed(settings, changes))
+            _, storage_bytes = plan_storage(trial, blueprint.envs, probed)
+        except RlrefError:
+            return False
+        return blueprint.planner.plan(trial, storage_bytes).tightest.load <= MAX_LOAD
+
+    stores = _smaller_stores(blueprint, can_compress=probed is not None)
+    batches = [_with_batch(settings, n) for n in _below(settings.agent.batch_size, LEAST_BATCH)]
+    switches: list[Changes] = [{"compile": False}] * bool(settings.compile)
+    switches += [{"checkpoint.keep": 1}] * (settings.checkpoint.keep > 1)
+    ladders = [*stores, batches, *([switch] for switch in switches)]
+    found = [step for ladder in ladders if (step := next(filter(fits, ladder), None))]
+    if not found:  # no one setting is enough
+        extras: list[Changes] = [{}, {"compile": False}] if settings.compile else [{}]
+        mixes = product(extras, [{}, *batches[3::4], *batches[-1:]], [{}, *stores[0][3::4]])
+        together = next(filter(fits, (c | b | a for a, b, c in mixes)), None)
+        found = [together] if together else []
+    return [" ".join(f"{key}={str(v).lower()}" for key, v in one.items()) for one in found]
+
+
+def _smaller_stores(blueprint: Blueprint, can_compress: bool) -> list[list[Changes]]:
+    """For each way to shrink the storage, its steps from the mildest on."""
+    settings, storage = blueprint.settings, blueprint.settings.storage
+    if isinstance(storage, RolloutSettings):
+        ladder = []
+        for steps in _below(storage.rollout_steps):
+            samples = steps * settings.env.num_envs
+            batch = _with_batch(settings, samples) if samples < settings.agent.batch_size else {}
+            ladder.append({"storage.rollout_steps": steps} | batch)
+        return [ladder]
+    ladders: list[list[Changes]] = [
+        [{"storage.capacity": steps} for steps in _below(storage.capacity)],
+        [{"storage.max_bytes": size} for size in _below(blueprint.plan.parts["storage"])],
+    ]
+    if can_compress and not storage.compress:
+        ladders.append([{"storage.compress": True}])
+    return ladders
+
+
+def _with_batch(settings: Settings, batch_size: int) -> Changes:
+    # Smaller minibatches are more updates, for which `auto` might start the compiler.
+    eager = not settings.compile and not isinstance(settings.storage, ReplaySettings)
+    return {"agent.batch_size": batch_size} | ({"compile": False} if eager else {})
+
+
+def _below(number: int, least: int = 1) -> Iterator[int]:
+    """Round numbers, each about a fifth below the last."""
+    while (number := number * 85 // 100) >= least:
+        unit = 10 ** max(0, len(str(number)) - 2)
+        yield (number := number // unit * unit)
+
+
+def _changed(settings: Settings, changes: Changes) -> Settings:
+    for dotted, value in changes.items():
+        section, _, name = dotted.rpartition(".")
+        part = replace(getattr(settings, section), **{name: value}) if section else value
+        settings = replace(settings, **{section or name: part})
+    return settings
