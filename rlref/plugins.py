@@ -23,6 +23,12 @@ def import_user_module(name: str, key: str) -> ModuleType:
             f"{key}: '{name}' is not a module name. Write my_module or my_package.my_module, "
             "without slashes or .py, and run from the folder that holds it."
         )
+    top = name.partition(".")[0]
+    if top in {*sys.stdlib_module_names, "test"} and Path(f"{top}.py").is_file():
+        raise RlrefError(
+            f"{key}: {top}.py has the name of one of Python's own modules, which is found first. "
+            f"Rename it, say to my_{top}.py."
+        )
     try:
         return importlib.import_module(name)
     except ModuleNotFoundError as error:

@@ -12,10 +12,10 @@ import numpy as np
 from gymnasium import Space
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 
-from rlref.errors import RlrefError
+from rlref.errors import NonFiniteError, RlrefError
 
 Layout = Literal["hw", "hwc", "chw"]
-_UNBOUNDED = 1e30  # envs write the largest float32 for "no bound"
+FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 
 def image_layout(space: Space[Any]) -> Layout | None:
@@ -78,6 +78,14 @@ class Observations:
         self.frame_shape = (self.shape[0] // self.stack, *self.shape[1:])
         self.frame_bytes = int(np.prod(self.frame_shape)) * self.dtype.itemsize
 
+    @property
+    def layout(self) -> list[tuple[Any, ...]]:
+        """What two spaces must share for one network to read both. A Box's bounds may differ."""
+        return [
+            (leaf.path, leaf.space.shape if isinstance(leaf.space, Box) else leaf.space)
+            for leaf in self.leaves
+        ]
+
     def newest_frame(self, packed: np.ndarray) -> np.ndarray:
         """Of each observation in a batch. A vector counts as a stack of one frame."""
         return packed[:, -self.frame_shape[0] :]
@@ -99,9 +107,11 @@ class Observations:
         return f"{leaf.name}[{column - leaf.columns.start}]"
 
     def _join(self, parts: list[Any]) -> np.ndarray:
-        return np.concatenate(
-            [np.asarray(p, self.dtype).reshape(len(p), -1) for p in parts], axis=1
-        )
+        blocks = [
+            np.asarray(part, self.dtype).reshape(len(part), leaf.columns.stop - leaf.columns.start)
+            for part, leaf in zip(parts, self.leaves, strict=True)
+        ]
+        return np.concatenate(blocks, axis=1)
 
 
 def _leaves(space: Any, path: tuple[str | int, ...]) -> Iterator[tuple[tuple[str | int, ...], Any]]:
@@ -131,7 +141,9 @@ def categories(space: Discrete | MultiDiscrete | MultiBinary) -> tuple[np.ndarra
 def finite_range(space: Box) -> np.ndarray:
     """high - low of each component, flat; 0 where a bound is missing."""
     low, high = (np.ravel(bound).astype(np.float64) for bound in (space.low, space.high))
-    bounded = (np.abs(low) < _UNBOUNDED) & (np.abs(high) < _UNBOUNDED)
+    # Envs write the largest float32, or the largest integer, for "no bound".
+    limit = 1e30 if space.dtype.kind == "f" else 2**31 - 1
+    bounded = (np.abs(low) < limit) & (np.abs(high) < limit)
     return np.where(bounded, high, 0) - np.where(bounded, low, 0)
 
 
@@ -161,11 +173,22 @@ class Actions:
     def decode(self, action: np.ndarray) -> np.ndarray:
         """Legal env actions for a batch of actions in the standard form."""
         if self.continuous:
+            if not np.isfinite(action).all():
+                raise NonFiniteError(
+                    "The policy's action is NaN or infinite: learning has diverged. "
+                    "Lower agent.lr, or set agent.max_grad_norm."
+                )
             value = np.clip(self.offset + self.scale * action, self.low, self.high)
             value = np.rint(value) if self.rounded else value
         else:
             value = action + self.offset
         return value.astype(self.space.dtype).reshape(len(action), *self.space.shape)
+
+    def split(self, decoded: np.ndarray) -> list[Any]:
+        """A batch of env actions as single ones: an int for Discrete, else an array."""
+        if not self.shape:
+            return list(decoded.tolist())
+        return [decoded[row, ...] for row in range(len(decoded))]
 
     def random(self, rng: np.random.Generator, count: int) -> np.ndarray:
         if self.continuous:

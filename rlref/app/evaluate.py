@@ -2,11 +2,11 @@
 
 import json
 import shlex
-from collections.abc import Callable, Sequence
-from contextlib import closing, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import yaml
 
@@ -14,6 +14,10 @@ from rlref.errors import RlrefError
 from rlref.files import require_writable, write_atomically
 from rlref.settings.parsing import parse, unknown_key
 from rlref.settings.schema import key
+
+if TYPE_CHECKING:
+    from rlref.envs.simulators import Simulator
+    from rlref.policy.policy import Policy
 
 
 @dataclass(frozen=True)
@@ -44,7 +48,9 @@ def _parse(words: Sequence[str]) -> EvaluateSettings:
     names = [entry.name for entry in fields(EvaluateSettings)]
     for word in words:
         name, equals, text = word.partition("=")
-        if not equals:
+        if not equals and "checkpoint" not in values and Path(word).expanduser().exists():
+            name, text = "checkpoint", word
+        elif not equals:
             raise RlrefError(
                 f"'{word}' is not a setting. Write key=value, as in checkpoint={word}."
             )
@@ -65,10 +71,36 @@ def _parse(words: Sequence[str]) -> EvaluateSettings:
     return settings
 
 
+@contextmanager
+def _one_thread() -> Iterator[None]:
+    """One observation at a time is too little work to share out."""
+    import torch
+
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
+
+
+def _require_same_spaces(policy: "Policy", simulator: "Simulator") -> None:
+    if policy.observations.layout != simulator.observations.layout:
+        name, before, now = "observations", policy.observation_space, simulator.observations.space
+    elif policy.action_space != simulator.actions.space:
+        name, before, now = "actions", policy.action_space, simulator.actions.space
+    else:
+        return
+    raise RlrefError(
+        f"The env's {name} have changed since training: they were {before}, and are {now}. "
+        "Evaluate on the env as it was, or train again."
+    )
+
+
 def evaluate(
     overrides: Sequence[str] | str, env_factory: Callable[..., Any] | None = None
 ) -> dict[str, Any]:
-    """Scores a saved policy, given the same words as the command. Returns what `output` would hold."""
+    """Scores a saved policy, given the command's words. Returns what `output` would hold."""
     settings = _parse(shlex.split(overrides) if isinstance(overrides, str) else overrides)
 
     from rlref.envs.simulators import InProcess
@@ -100,12 +132,8 @@ def evaluate(
     simulator = (
         recording_simulator(maker, video) if video else InProcess([maker.make()], maker.frames)
     )
-    with closing(simulator):
-        if simulator.observations.shape != policy.observations.shape:
-            raise RlrefError(
-                f"The env's observations have changed since training: they were "
-                f"{policy.observation_space}, and are {simulator.observations.space}."
-            )
+    with closing(simulator), _one_thread():
+        _require_same_spaces(policy, simulator)
         scores = play(policy, [simulator], protocol)
     assert scores is not None
     result = {
@@ -145,11 +173,12 @@ def main(words: list[str]) -> int:
     )
     print(
         f"Mean {result['mean']:.6g}, standard deviation {result['std']:.3g}, over {len(returns)} "
-        f"episodes of {protocol['env']} ({protocol['action_mode']}, epsilon {protocol['epsilon']:g})."
+        f"episodes of {protocol['env']} ({protocol['action_mode']}, "
+        f"epsilon {protocol['epsilon']:g})."
     )
     if result["truncated"]:
         print(
-            f"{result['truncated']} of them were truncated by a time limit; the cap is "
+            f"{result['truncated']} of them were truncated, by the env or at the cap of "
             f"{protocol['max_episode_steps']:,} steps."
         )
     return 0

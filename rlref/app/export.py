@@ -27,6 +27,8 @@ def main(words: list[str]) -> int:
     inputs = export_onnx(policy, out)
     for name, array in inputs.items():
         print(f"input   {name}: {array.dtype} {['batch', *array.shape[1:]]}")
+    if policy.observations.pixels:
+        print("        the frames of policy.make_env(): channels first, the oldest frame first")
     print(f"outputs action: {policy.action_space}, and value; one per observation")
     checked = len(next(iter(inputs.values())))
     print(f"Wrote {out}. Verified: onnxruntime matches the policy on {checked} observations.")

@@ -1,5 +1,7 @@
 """Atari on ale-py's threaded vector env: the fast twin of the wrapper stack."""
 
+from contextlib import closing
+
 import numpy as np
 from gymnasium.spaces import Box
 
@@ -8,7 +10,12 @@ from rlref.envs.simulators import Outcome
 from rlref.settings.schema import EnvSettings
 from rlref.spaces import Actions, Observations
 
-SCREEN_SIZE = (210, 160)
+
+def _frame_size(maker: EnvMaker) -> tuple[int, ...]:
+    if maker.settings.image_size is not None:
+        return maker.image_size((210, 160))  # every screen is larger than `auto` allows
+    with closing(maker.make_bare()) as env:  # screens differ in height
+        return (env.observation_space.shape or ())[:2]
 
 
 def why_not_native(settings: EnvSettings) -> str | None:
@@ -28,7 +35,7 @@ class NativeAtari:
 
         ALEInterface.setLoggerMode(LoggerMode.Error)
         settings = self._settings = maker.settings
-        height, width = maker.image_size(SCREEN_SIZE)
+        height, width = _frame_size(maker)
         self.num_envs = num_envs
         self._envs = AtariVectorEnv(
             str(settings.game),

@@ -1,21 +1,26 @@
 """Finding what is wrong with an env before hours are spent on it."""
 
 import inspect
+import pickle
+import random
 from collections.abc import Iterator
+from contextlib import closing
 from time import monotonic
 from typing import Any, NamedTuple
 
+import gymnasium as gym
 import numpy as np
 
 from rlref.envs.make import EnvMaker
-from rlref.envs.wrappers import Env
+from rlref.envs.wrappers import Env, Info
 from rlref.errors import RlrefError
 from rlref.maths.seeds import generator
-from rlref.spaces import Actions, Observations
+from rlref.spaces import FLOAT32_MAX, Actions, Observations
 
 STEP_FORM = "step(action) must return (obs, reward, terminated, truncated, info)"
 RESET_FORM = "Define reset(self, *, seed=None, options=None), and return (obs, info)."
 _COMPARED_STEPS = 50
+_LONG_EPISODE_STEPS = 1000
 
 
 class Finding(NamedTuple):
@@ -35,68 +40,109 @@ MINIMAL = Budget(steps=1, seconds=0)  # for an env that is slow, or acts on the 
 
 def check_env(maker: EnvMaker, budget: Budget) -> list[Finding]:
     """Plays at random on envs of its own. Raises if the env's interface rules training out."""
-    env = maker.make_bare()
-    try:
+    with closing(_make(maker)) as env:
         _check_interface(env)
         findings = list(_check_play(env, maker, budget))
-    finally:
-        env.close()
+        spaces = _layout(env)
+    if maker.settings.eval_kwargs:
+        maker.check_eval_kwargs()
+        with closing(maker.for_evaluation().make_bare()) as env:
+            if _layout(env) != spaces:
+                raise RlrefError(
+                    "env.eval_kwargs change the env's spaces, so the policy would not fit. Keep "
+                    "the shapes of the observations, and the action space, as in training."
+                )
     if budget != MINIMAL:
         findings += _check_repeatability(maker, budget)
     return findings
 
 
+def _make(maker: EnvMaker) -> Env:
+    """Under the run's time limit: an env need not work beyond it."""
+    env, limit = maker.make_bare(), maker.settings.max_episode_steps
+    return env if limit is None else gym.wrappers.TimeLimit(env, limit * maker.settings.frame_skip)
+
+
+def _layout(env: Env) -> tuple[Any, ...]:
+    return env.action_space, Observations(env.observation_space).layout
+
+
 def _check_interface(env: Env) -> None:
-    # On the innermost env first: Gymnasium's wrappers would trip over these with a worse message.
-    inner = env.unwrapped
-    inner.action_space.seed(0)
     try:
-        inspect.signature(inner.reset).bind(seed=0, options=None)
+        _try_a_step(env)
+    except RlrefError:
+        raise
+    except Exception:
+        # Gymnasium's wrappers trip over a wrong interface; the env inside shows what is wrong.
+        if env.unwrapped is not env:
+            _try_a_step(env.unwrapped)
+        raise
+
+
+def _try_a_step(env: Env) -> None:
+    try:
+        inspect.signature(env.reset).bind(seed=0)
     except TypeError:
-        raise RlrefError(f"The env's reset does not take seed and options. {RESET_FORM}") from None
+        raise RlrefError(f"The env's reset does not take a seed. {RESET_FORM}") from None
     try:
-        inspect.signature(inner.step).bind(0)
+        inspect.signature(env.step).bind(0)
     except TypeError:
         raise RlrefError(f"The env's step must take the action alone; {STEP_FORM}.") from None
-    first: Any = inner.reset(seed=0)
-    if not (isinstance(first, tuple) and len(first) == 2 and isinstance(first[1], dict)):
+    _reset(env, seed=0)
+    env.action_space.seed(0)
+    _step(env, env.action_space.sample())
+
+
+def _reset(env: Env, seed: int | None = None) -> tuple[Any, Info]:
+    try:
+        result: Any = env.reset(seed=seed)
+    except TypeError as error:
+        if "keyword argument 'options'" not in str(error):
+            raise
+        raise RlrefError(f"The env's reset does not take options. {RESET_FORM}") from None
+    if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
         raise RlrefError(f"The env's reset does not return (obs, info). {RESET_FORM}")
-    step: Any = inner.step(inner.action_space.sample())
+    return result
+
+
+def _step(env: Env, action: Any) -> tuple[Any, float, bool, Info]:
+    step: Any = env.step(action)
     if not isinstance(step, tuple | list) or len(step) != 5:
         count = len(step) if isinstance(step, tuple | list) else 1
         raise RlrefError(
             f"The env's step returns {count} values, but {STEP_FORM}. Split the old `done`: "
             "terminated when the task itself ends, truncated when a time limit cuts it."
         )
-    for name, value in zip(("reward", "terminated", "truncated"), step[1:4], strict=True):
+    obs, reward, terminated, truncated, info = step
+    for name, value in (("reward", reward), ("terminated", terminated), ("truncated", truncated)):
         if np.ndim(value) != 0 or np.asarray(value).dtype.kind not in "biuf":
-            raise RlrefError(f"The env's {name} is {value!r}, but must be one number or bool.")
-    if not isinstance(step[4], dict):
-        raise RlrefError(f"The env's info is {step[4]!r}, but must be a dict; {{}} will do.")
+            kind = "float" if name == "reward" else "bool"
+            raise RlrefError(f"The env's {name} is {value!r}. Return one plain {kind} there.")
+    if not isinstance(info, dict):
+        raise RlrefError(f"The env's info is {info!r}, but must be a dict; {{}} will do.")
+    return obs, float(reward), bool(terminated or truncated), info
 
 
-def _random_action(actions: Actions, rng: np.random.Generator) -> Any:
-    action = actions.decode(actions.random(rng, 1))[0]
-    return action if actions.shape else int(action)
-
-
-def _play(env: Env, seed: int) -> Iterator[tuple[Any, float, bool]]:
-    """Endless (observation, reward, episode ended), resets included, under fixed random actions."""
+def _play(env: Env, seed: int) -> Iterator[tuple[Any, float, bool, Info]]:
+    """Endless (observation, reward, episode ended, info), resets included, under fixed actions."""
     actions, rng = Actions(env.action_space), generator(0, "check")
-    yield env.reset(seed=seed)[0], 0.0, False
+    obs, info = _reset(env, seed)
     while True:
-        obs, reward, terminated, truncated, _ = env.step(_random_action(actions, rng))
-        yield obs, float(reward), terminated or truncated
-        if terminated or truncated:
-            yield env.reset()[0], 0.0, False
+        yield obs, 0.0, False, info
+        ended = False
+        while not ended:
+            action = actions.split(actions.decode(actions.random(rng, 1)))[0]
+            obs, reward, ended, info = _step(env, action)
+            yield obs, reward, ended, info
+        obs, info = _reset(env)
 
 
 def _check_play(env: Env, maker: EnvMaker, budget: Budget) -> Iterator[Finding]:
     observations, deadline = Observations(env.observation_space), monotonic() + budget.seconds
-    ended = False
+    ended = has_lives = False
     found: dict[str, Finding] = {}
-    for step, (obs, reward, ending) in enumerate(_play(env, seed=0)):
-        ended |= ending
+    for step, (obs, reward, ending, info) in enumerate(_play(env, seed=0)):
+        ended, has_lives = ended or ending, has_lives or "lives" in info
         for field, problem, non_finite in _problems(observations, obs, reward):
             # A value that turns bad only later stops training then, with its env and step.
             fatal = non_finite and (budget == THOROUGH or step <= 1)
@@ -104,19 +150,27 @@ def _check_play(env: Env, maker: EnvMaker, budget: Budget) -> Iterator[Finding]:
         if step >= budget.steps or (step and monotonic() > deadline):
             break
     yield from found.values()
-    limited = maker.settings.max_episode_steps or (env.spec and env.spec.max_episode_steps)
-    if not (ended or limited or maker.settings.game or step < 1000):
+    if maker.settings.episodic_life and not has_lives:
+        raise RlrefError("env.episodic_life would have no effect: the env's info has no 'lives'.")
+    if not (ended or _has_time_limit(env) or maker.settings.game or step < _LONG_EPISODE_STEPS):
         yield Finding(
             f"No episode ended in {step:,} random steps. Training works, but logs no returns until "
             "one does. Set env.max_episode_steps to give it a time limit."
         )
 
 
+def _has_time_limit(env: Env) -> bool:
+    while isinstance(env, gym.Wrapper) and not isinstance(env, gym.wrappers.TimeLimit):
+        env = env.env
+    return isinstance(env, gym.wrappers.TimeLimit)
+
+
 def _problems(
     observations: Observations, obs: Any, reward: float
 ) -> Iterator[tuple[str, str, bool]]:
-    stops = "Training stops at a non-finite value: look for a division by zero or an overflow."
-    if not np.isfinite(reward):
+    """(what is wrong, the words for it, whether it is a non-finite value)."""
+    stops = "Training stops unless each value is a finite float32: look for x/0 or an overflow."
+    if not abs(reward) <= FLOAT32_MAX:
         yield "reward", f"the reward is {reward}. {stops}", True
     for leaf in observations.leaves:
         try:
@@ -129,48 +183,62 @@ def _problems(
                 f"The observation {leaf.name} {got}, but its space is {leaf.space}. "
                 "Make observation_space describe what reset and step return."
             )
-        if not np.isfinite(value).all():
-            bad = value[~np.isfinite(value)][0]
-            yield f"{leaf.name} finite", f"the observation {leaf.name} holds {bad}. {stops}", True
+        if not (finite := np.abs(value) <= FLOAT32_MAX).all():
+            problem = f"the observation {leaf.name} holds {value[~finite][0]}. {stops}"
+            yield f"{leaf.name} finite", problem, True
         elif not _within(leaf.space, value):
             problem = (
-                f"the observation {leaf.name} ({value.min():g} to {value.max():g}) lies outside its "
-                f"space {leaf.space}. Correct the space's bounds and dtype, or clip the values."
+                f"the observation {leaf.name} ({value.min():g} to {value.max():g}) lies outside "
+                f"its space {leaf.space}. Correct the space's bounds and dtype, or clip the values."
             )
             yield leaf.name, problem, False
 
 
 def _within(space: Any, value: np.ndarray) -> bool:
-    cast = value.astype(space.dtype)
+    with np.errstate(invalid="ignore", over="ignore"):
+        cast = value.astype(space.dtype)
     return (space.dtype.kind == "f" or bool((cast == value).all())) and space.contains(cast)
 
 
 def _check_repeatability(maker: EnvMaker, budget: Budget) -> Iterator[Finding]:
-    first, second = maker.make_bare(), maker.make_bare()
-    try:
-        reference = _trace(first, _COMPARED_STEPS, budget.seconds)
+    remedy = "Call super().reset(seed=seed), and draw all randomness from self.np_random."
+    # One env at a time: some cannot exist twice in a process.
+    with closing(_make(maker)) as env:
+        reference = _trace(env, _COMPARED_STEPS, budget.seconds)
         steps = len(reference) - 1
-        if _trace(second, steps) != reference:
-            yield Finding(
-                "The env ignores its seed: two new envs, given the same seed and actions, differ. "
-                "Call super().reset(seed=seed), and draw all randomness from self.np_random. "
-                "Until then, runs can be neither repeated nor resumed exactly."
-            )
-        elif _trace(first, steps) != reference:
-            yield Finding(
-                "State survives a reset: the same seed and actions give another episode the second "
-                "time. Set every attribute that step changes in reset, not only in __init__. "
-                "Until then, a resume may not be exact."
-            )
-    finally:
-        first.close()
-        second.close()
+        np.random.random(), random.random()  # or an env that seeds them would leave them as now
+        shared_before = _shared_generators()
+        again = _trace(env, steps)
+        uses_shared = _shared_generators() != shared_before
+    with closing(_make(maker)) as env:
+        anew = _trace(env, steps)
+    if anew != reference:
+        yield Finding(
+            "The env ignores its seed: two new envs, given the same seed and actions, differ. "
+            f"{remedy} Until then, runs can be neither repeated nor resumed exactly."
+        )
+    elif again != reference:
+        yield Finding(
+            "State survives a reset: the same seed and actions give another episode the second "
+            "time. Set every attribute that step changes in reset, not only in __init__. "
+            "Until then, a resume may not be exact."
+        )
+    elif uses_shared:
+        yield Finding(
+            "The env draws from the global np.random or random, which all its copies share. "
+            f"{remedy} Until then, evaluation disturbs training, and a resume is not exact."
+        )
+
+
+def _shared_generators() -> bytes:
+    return pickle.dumps((np.random.get_state(), random.getstate()))
 
 
 def _trace(env: Env, steps: int, seconds: float = np.inf) -> list[tuple[bytes, str]]:
     observations, deadline, trace = Observations(env.observation_space), monotonic() + seconds, []
-    for obs, reward, _ in _play(env, seed=1):
-        trace.append((observations.pack_each([obs]).tobytes(), repr(reward)))
+    for obs, reward, _, _ in _play(env, seed=1):
+        with np.errstate(over="ignore"):
+            trace.append((observations.pack_each([obs]).tobytes(), repr(reward)))
         if len(trace) > steps or monotonic() > deadline:
             break
     return trace

@@ -11,14 +11,6 @@ from rlref.errors import RlrefError
 from rlref.settings.schema import EnvSettings
 from rlref.spaces import Actions, Observations, image_layout, is_pixels
 
-# Arguments of ale-py's env that rlref's own stack takes care of.
-_ATARI_KEYS = {
-    "frameskip": "env.frame_skip",
-    "repeat_action_probability": "env.sticky_action_prob",
-    "obs_type": "env.grayscale",
-    "game": "env.game",
-}
-
 
 def identify(given: EnvSettings, factory: EnvFactory | None, needs_image: bool) -> dict[str, Any]:
     """The env's `id`, `game`, `name` and `suite`, and the stickiness that an Atari id implies."""
@@ -26,7 +18,7 @@ def identify(given: EnvSettings, factory: EnvFactory | None, needs_image: bool) 
     if sources.count(None) == 3:
         example = "env.game=qbert" if given.suite == "atari" else "env.id=my_module:MyEnv-v0"
         raise RlrefError(f"Say which env: add, for example, {example}.")
-    if sources.count(None) == 1 or None not in sources:
+    if sources.count(None) < 2:
         raise RlrefError(
             "More than one env is named. Give only one of: a preset, env=gym with env.id, "
             "env=atari with env.game, or (in Python) env_factory."
@@ -40,11 +32,11 @@ def identify(given: EnvSettings, factory: EnvFactory | None, needs_image: bool) 
             sticky = arguments["repeat_action_probability"]
             found = {"id": None, "game": arguments["game"], "sticky_action_prob": sticky}
     if found["game"] is not None:
-        for name in given.kwargs.keys() & _ATARI_KEYS.keys():
-            raise RlrefError(f"On Atari, set {_ATARI_KEYS[name]} and not env.kwargs.{name}.")
         game = atari_game(found["game"])
         return found | {"game": game, "name": game, "suite": "atari"}
 
+    if given.suite == "atari":
+        raise RlrefError("env=atari takes env.game, such as env.game=qbert. Otherwise use env=gym.")
     with closing(EnvMaker(replace(given, id=found["id"]), factory).make_bare()) as env:
         leaves = Observations(env.observation_space).leaves
         Actions(env.action_space)  # refuses what is not supported

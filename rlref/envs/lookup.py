@@ -2,13 +2,16 @@
 
 import inspect
 import re
-from collections.abc import Callable
-from functools import partial
-from typing import Any
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from types import ModuleType
+from typing import Any, NamedTuple
 
 import gymnasium as gym
+from gymnasium.envs.registration import EnvSpec, load_env_creator
 
-from rlref.errors import RlrefError, did_you_mean
+from rlref.errors import RlrefError, did_you_mean, nearest
 from rlref.plugins import import_object, import_user_module, is_users_function
 
 EnvFactory = Callable[..., gym.Env[Any, Any]]
@@ -27,7 +30,7 @@ def atari_game(name: str) -> str:
     return game
 
 
-def registered_spec(env_id: str) -> gym.envs.registration.EnvSpec | None:
+def registered_spec(env_id: str) -> EnvSpec | None:
     """The spec behind `Id` or `module:Id`; None if this is an import path instead."""
     module_name, _, name = env_id.rpartition(":")
     if module_name:
@@ -39,56 +42,127 @@ def registered_spec(env_id: str) -> gym.envs.registration.EnvSpec | None:
             return None
         import ale_py  # noqa: F401  (registers the Atari ids)
     if name not in gym.registry:
-        raise RlrefError(f"env.id={env_id} is not a registered env.{_advice(name)}")
+        advice = _advice_within(module, name) if module_name else _advice(name)
+        raise RlrefError(f"env.id={env_id} is not a registered env.{advice}")
     return gym.registry[name]
 
 
+def _unversioned(name: str) -> str:
+    return re.sub(r"-v\d+$", "", name).lower()
+
+
 def _advice(name: str) -> str:
-    stem = re.sub(r"-v\d+$", "", name).lower()
-    versions = [other for other in gym.registry if re.sub(r"-v\d+$", "", other).lower() == stem]
+    stem = _unversioned(name)
+    versions = [spec for spec in gym.registry.values() if _unversioned(spec.id) == stem]
+    for spec in gym.registry.values():
+        if spec.id.lower() == f"ale/{re.sub('deterministic$|-ram.*$', '', stem)}-v5":
+            game = spec.kwargs["game"]
+            return f" Use env=atari env.game={game} (no sticky actions), or {spec.id}."
     if versions:
-        return f" Use {max(versions)}."
-    for candidate in gym.registry:
-        if candidate.lower() == f"ale/{re.sub('deterministic$|-ram.*$', '', stem)}-v5":
-            game = gym.registry[candidate].kwargs["game"]
-            return f" Use env=atari env.game={game} (no sticky actions), or {candidate}."
-    return did_you_mean(name, gym.registry) or " For your own env, write env.id=my_module:MyEnv-v0."
+        return f" Use {max(versions, key=lambda spec: spec.version or 0).id}."
+    own = " For your own env, name its module too: env.id=my_module:MyEnv-v0."
+    return did_you_mean(name, gym.registry) + own
 
 
-def find_factory(env_id: str, own_time_limit: bool) -> tuple[EnvFactory, Any]:
-    """What makes the env from keyword arguments, and the constructor that receives them."""
+def _advice_within(module: ModuleType, name: str) -> str:
+    classes = [word for word, found in vars(module).items() if _is_env_class(found)]
+    ids = [spec.id for spec in gym.registry.values() if _comes_from(spec, module.__name__)]
+    match = nearest(name, ids) or nearest(name, classes)
+    if match is not None:
+        return f" Did you mean {module.__name__}:{match}?"
+    return f" Call gymnasium.register in {module.__name__}, or name the env's class or factory."
+
+
+def _comes_from(spec: EnvSpec, module_name: str) -> bool:
+    entry = spec.entry_point
+    home = entry if isinstance(entry, str) else getattr(entry, "__module__", "")
+    return home.startswith(module_name)
+
+
+class Source(NamedTuple):
+    make: EnvFactory  # takes the keyword arguments
+    constructor: Any  # what receives them in the end
+    defaults: dict[str, Any]  # what it receives besides
+
+
+def find_source(env_id: str, own_time_limit: bool) -> Source:
     if env_id == FROM_PYTHON:
         raise RlrefError(
-            "This env came from a Python factory, which cannot be saved. Pass it again: "
-            "rlref.train([...], env_factory=...) or rlref.load_policy(path, env_factory=...)."
+            "This env came from a Python factory, which cannot be saved. Pass it again, as "
+            "env_factory=..., to rlref.train, rlref.evaluate or rlref.load_policy."
         )
     spec = registered_spec(env_id)
     if spec is not None:
-        entry = spec.entry_point
-        constructor = (
-            gym.envs.registration.load_env_creator(entry) if isinstance(entry, str) else entry
-        )
-        limit = -1 if own_time_limit else None
-        return partial(gym.make, spec.id, limit, disable_env_checker=True), constructor
+        return _registered_source(spec, own_time_limit)
     found = import_object(env_id, "env.id")
+    if isinstance(found, type) and not _is_env_class(found):
+        raise not_gymnasium(found)
     if not _makes_envs(found):
         raise RlrefError(
-            f"env.id={env_id} must name a subclass of gymnasium.Env, or a function of your own that "
-            "returns one. (A function in an installed package must be annotated as returning one.)"
+            f"env.id={env_id} must name a subclass of gymnasium.Env, or a function that returns "
+            "one. If it is such a function, annotate it with -> gymnasium.Env."
         )
-    return found, found
+    return Source(found, found, {})
+
+
+def _registered_source(spec: EnvSpec, own_time_limit: bool) -> Source:
+    @contextmanager
+    def needing_packages() -> Iterator[None]:
+        try:
+            yield
+        except (gym.error.DependencyNotInstalled, ImportError) as error:
+            if isinstance(error, ImportError) and not _comes_from(spec, "gymnasium."):
+                raise  # in the user's own code
+            raise RlrefError(f"{spec.id} needs a package that is missing: {error}") from None
+
+    def make(**kwargs: Any) -> gym.Env[Any, Any]:
+        # Inside the spec, the arguments cannot clash with those of gym.make itself.
+        with needing_packages():
+            limit = -1 if own_time_limit else None
+            return gym.make(replace(spec, kwargs=spec.kwargs | kwargs), limit, True)
+
+    with needing_packages():
+        entry = spec.entry_point
+        constructor = load_env_creator(entry) if isinstance(entry, str) else entry
+    if isinstance(constructor, type) and not _is_env_class(constructor):
+        raise not_gymnasium(constructor)
+    return Source(make, constructor, spec.kwargs)
+
+
+def not_gymnasium(kind: type) -> RlrefError:
+    return RlrefError(
+        f"{kind.__name__} does not subclass gymnasium.Env. Port it: reset(seed, options) returns "
+        "(obs, info), and step(action) returns (obs, reward, terminated, truncated, info)."
+    )
+
+
+def _is_env_class(candidate: Any) -> bool:
+    return isinstance(candidate, type) and issubclass(candidate, gym.Env)
+
+
+def _mentions_env(function: Any, seen: set[Any]) -> bool:
+    """Whether a user's function, or one that it names, refers to gym.make or an env class."""
+    if not is_users_function(function) or function in seen:
+        return False
+    seen.add(function)
+    names = function.__code__.co_names
+    if any(name == "gymnasium" or name.endswith("Env") for name in names):  # imported inside it
+        return True
+    outer = inspect.getclosurevars(function)
+    named = [*outer.globals.values(), *outer.nonlocals.values()]
+    named += [vars(item).get(name) for item in named if inspect.ismodule(item) for name in names]
+    return any(
+        item is gym.make or _is_env_class(item) or _mentions_env(item, seen) for item in named
+    )
 
 
 def _makes_envs(candidate: Any) -> bool:
     # The name may come from a saved file, which must not get to call whatever it likes.
-    if isinstance(candidate, type):
-        return issubclass(candidate, gym.Env)
-    if is_users_function(candidate):
+    if _is_env_class(candidate) or _mentions_env(candidate, set()):
         return True
     if not inspect.isfunction(candidate) or candidate.__module__.startswith(("gymnasium", "rlref")):
         return False
     returns = candidate.__annotations__.get("return")
     if isinstance(returns, str):
         return returns.partition("[")[0].endswith("Env")
-    returns = getattr(returns, "__origin__", returns)
-    return isinstance(returns, type) and issubclass(returns, gym.Env)
+    return _is_env_class(getattr(returns, "__origin__", returns))

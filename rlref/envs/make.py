@@ -1,14 +1,17 @@
 """One env with its wrapper stack, from the settings."""
 
 import inspect
+import os
 from collections.abc import Callable
+from copy import deepcopy
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import gymnasium as gym
 
 from rlref.envs import wrappers
-from rlref.envs.lookup import EnvFactory, find_factory
+from rlref.envs.lookup import EnvFactory, Source, find_source, not_gymnasium
 from rlref.envs.wrappers import Env
 from rlref.errors import RlrefError, did_you_mean
 from rlref.plugins import import_subclass
@@ -18,6 +21,19 @@ from rlref.spaces import image_layout, is_pixels
 ATARI_MAX_FRAMES = 108_000
 AUTO_IMAGE_SIDE = 84
 _KEEP_THEIR_WORLD = ("BipedalWalker", "CarRacing")
+# No banner, no search for a sound card, and no hold on SIGTERM.
+_QUIET_PYGAME = {
+    "PYGAME_HIDE_SUPPORT_PROMPT": "1",
+    "SDL_AUDIODRIVER": "dummy",
+    "SDL_NO_SIGNAL_HANDLERS": "1",
+}
+# Arguments of ale-py's env that rlref's own stack takes care of.
+_ATARI_KEYS = {
+    "frameskip": "env.frame_skip",
+    "repeat_action_probability": "env.sticky_action_prob",
+    "obs_type": "env.grayscale",
+    "game": "env.game",
+}
 
 
 @dataclass(frozen=True)
@@ -41,40 +57,47 @@ class EnvMaker:
 
     def make_bare(self, render_mode: str | None = None) -> Env:
         """The env with the user's own wrappers, and none of rlref's stack."""
-        settings = self.settings
+        for name, value in _QUIET_PYGAME.items():
+            os.environ.setdefault(name, value)
+        settings, source = self.settings, self._source()
         kwargs = settings.kwargs | ({"render_mode": render_mode} if render_mode else {})
-        factory, constructor = self._factory()
-        _check_arguments(constructor, kwargs, "env.kwargs")
-        if getattr(constructor, "__name__", "") in _KEEP_THEIR_WORLD:
-            env: Env = wrappers.RebuildWhenSeeded(lambda: factory(**kwargs))
-        else:
-            env = factory(**kwargs)
+        _check_arguments(source.constructor, source.defaults | kwargs, "env.kwargs")
+
+        def construct() -> Env:
+            return source.make(**deepcopy(kwargs))  # or the envs would share a list among them
+
+        env = construct()
         if not isinstance(env, gym.Env):
-            raise RlrefError(
-                f"The env is a {type(env).__name__}, which does not subclass gymnasium.Env. "
-                "Port it: reset(seed, options) returns (obs, info), and step returns five values."
-            )
+            raise not_gymnasium(type(env))
+        if type(env.unwrapped).__name__ in _KEEP_THEIR_WORLD:
+            env = wrappers.RebuildWhenSeeded(env, construct)
+        for entry in settings.wrappers:
+            arguments = {"_target_": entry} if isinstance(entry, str) else deepcopy(entry)
+            target = str(arguments.pop("_target_", ""))
+            wrapper = import_subclass(target, gym.Wrapper, "env.wrappers")
+            _check_arguments(wrapper, arguments, "env.wrappers", env)
+            env = wrapper(env, **arguments)
         for name in ("observation_space", "action_space"):
             if not isinstance(getattr(env, name, None), gym.Space):
                 raise RlrefError(f"The env must set self.{name} to a space from gymnasium.spaces.")
-        for entry in settings.wrappers:
-            arguments = {"_target_": entry} if isinstance(entry, str) else dict(entry)
-            wrapper = import_subclass(
-                str(arguments.pop("_target_", "")), gym.Wrapper, "env.wrappers"
-            )
-            _check_arguments(wrapper, arguments, "env.wrappers", env)
-            env = wrapper(env, **arguments)
         return env
 
-    def _factory(self) -> tuple[EnvFactory, Any]:
+    def check_eval_kwargs(self) -> None:
+        source, settings = self._source(), self.settings
+        arguments = source.defaults | settings.kwargs | settings.eval_kwargs
+        _check_arguments(source.constructor, arguments, "env.eval_kwargs")
+
+    def _source(self) -> Source:
         settings = self.settings
         if self.factory is not None:
-            return self.factory, self.factory
+            return Source(self.factory, self.factory, {})
         if settings.game is None:
-            return find_factory(str(settings.id), settings.max_episode_steps is not None)
+            return find_source(str(settings.id), settings.max_episode_steps is not None)
         from ale_py import ALEInterface, LoggerMode
         from ale_py.env import AtariEnv
 
+        for name in (settings.kwargs | settings.eval_kwargs).keys() & _ATARI_KEYS.keys():
+            raise RlrefError(f"On Atari, set {_ATARI_KEYS[name]} and not the argument {name}.")
         ALEInterface.setLoggerMode(LoggerMode.Error)  # or each emulator prints a banner
         defaults: dict[str, Any] = {
             "game": settings.game,
@@ -83,7 +106,7 @@ class EnvMaker:
             "repeat_action_probability": settings.sticky_action_prob,
             "max_num_frames_per_episode": ATARI_MAX_FRAMES,
         }
-        return (lambda **kwargs: AtariEnv(**defaults | kwargs)), AtariEnv
+        return Source(partial(AtariEnv, **defaults), AtariEnv, defaults)
 
     def wrap(self, env: Env) -> Env:
         settings = self.settings
@@ -134,9 +157,11 @@ def _check_arguments(
 ) -> None:
     signature = inspect.signature(target)
     try:
-        signature.bind_partial(*args, **kwargs)
+        signature.bind_partial(*args, **kwargs)  # first, since a typo also leaves one missing
+        signature.bind(*args, **kwargs)
     except TypeError as error:
         name = getattr(target, "__name__", "the env")
         unknown = next((word for word in kwargs if word not in signature.parameters), "")
-        hint = did_you_mean(unknown, signature.parameters) or f" It takes {signature}."
-        raise RlrefError(f"{key}: {name} {error}.{hint}") from None
+        takes = ", ".join(list(signature.parameters)[len(args) :]) or "no arguments"
+        hint = did_you_mean(unknown, signature.parameters) or f" It takes {takes}."
+        raise RlrefError(f"{key} for {name}: {error}.{hint}") from None

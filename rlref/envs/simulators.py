@@ -2,16 +2,19 @@
 
 import os
 import signal
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
+from multiprocessing import active_children
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
+from gymnasium.spaces import Box
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode
 
 from rlref.envs.make import EnvMaker
-from rlref.envs.wrappers import Env
+from rlref.envs.wrappers import Env, Info, Step, Wrapper
 from rlref.errors import RlrefError
 from rlref.spaces import Actions, Observations
 
@@ -59,7 +62,7 @@ class InProcess:
         )
 
     def send(self, env_action: np.ndarray) -> None:
-        self._sent = env_action if self.actions.shape else env_action.tolist()
+        self._sent = self.actions.split(env_action)
 
     def recv(self) -> Outcome:
         steps = [env.step(action) for env, action in zip(self.envs, self._sent, strict=True)]
@@ -73,26 +76,68 @@ class InProcess:
             env.close()
 
 
-def _make_in_worker(maker: EnvMaker, trainer_pid: int) -> Env:
-    if os.getpid() != trainer_pid:
-        # A terminal or Slurm signals the whole group; the trainer needs its envs until it has saved.
-        for name in ("SIGINT", "SIGTERM", "SIGUSR1", "SIGUSR2"):
-            if hasattr(signal, name):
-                signal.signal(getattr(signal, name), signal.SIG_IGN)
-    return maker.make()
+class WorkerError(Exception):
+    """An exception in an env in a worker process. Its text is the traceback from there."""
+
+
+@contextmanager
+def _keeping_traceback() -> Iterator[None]:
+    # Gymnasium sends the exception alone, and not every exception survives the trip.
+    try:
+        yield
+    except Exception:
+        raise WorkerError(traceback.format_exc()) from None
+
+
+class _InWorker(Wrapper):
+    """Steps as `InProcess` does, so the results are the same and the env's infos never travel."""
+
+    def __init__(self, maker: EnvMaker, trainer_pid: int) -> None:
+        if os.getpid() != trainer_pid:
+            # A terminal or Slurm signals the whole group; the trainer needs its envs to save.
+            for name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2"):
+                if hasattr(signal, name):
+                    signal.signal(getattr(signal, name), signal.SIG_IGN)
+            np.random.seed()  # forked workers would all draw the same global numbers
+        super().__init__(maker.make())
+        self._alone = InProcess([self.env], maker.frames)
+        packed = self._alone.observations
+        self.unpacked_space = packed.space
+        self.observation_space = Box(0, 255, packed.shape, packed.dtype.type)  # only a container
+
+    def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[Any, Info]:
+        with _keeping_traceback():
+            return self._alone.observations.pack_each([self.env.reset(seed=seed)[0]])[0], {}
+
+    def step(self, action: Any) -> Step:
+        with _keeping_traceback():
+            self._alone.send(np.asarray(action)[None])
+            obs, reward, terminated, truncated, lost = (part[0] for part in self._alone.recv())
+        return obs, reward, terminated, truncated, {"life_lost": bool(lost)}
 
 
 class Workers:
     """Each env in a process of its own."""
 
     def __init__(self, maker: EnvMaker, num_envs: int) -> None:
-        self.num_envs = num_envs
-        self._envs = AsyncVectorEnv(
-            [partial(_make_in_worker, maker, os.getpid())] * num_envs,
-            shared_memory=False,
-            autoreset_mode=AutoresetMode.DISABLED,
-        )
-        self.observations = Observations(self._envs.single_observation_space, maker.frames)
+        self.num_envs, others = num_envs, set(active_children())
+        try:
+            self._envs = AsyncVectorEnv(
+                [partial(_InWorker, maker, os.getpid())] * num_envs,
+                shared_memory=False,
+                autoreset_mode=AutoresetMode.DISABLED,
+            )
+        except BaseException as error:
+            for process in set(active_children()) - others:
+                process.kill()
+                process.join()
+            if not isinstance(error, EOFError | ConnectionError):
+                raise
+            raise RlrefError(
+                "A worker process died while it made its env. Can several copies of the env "
+                "exist at once? env.workers=false shows errors in this process."
+            ) from error
+        self.observations = Observations(self._envs.get_attr("unpacked_space")[0], maker.frames)
         self.actions = Actions(self._envs.single_action_space)
         self.process_ids = [process.pid or 0 for process in self._envs.processes]
 
@@ -118,7 +163,7 @@ class Workers:
                 seed=[by_env.get(env) for env in range(self.num_envs)],
                 options=None if mask.all() else {"reset_mask": mask},
             )
-        return self.observations.pack(obs)[envs]
+        return np.asarray(obs)[envs]
 
     def send(self, env_action: np.ndarray) -> None:
         with self._watching_for_death():
@@ -127,8 +172,7 @@ class Workers:
     def recv(self) -> Outcome:
         with self._watching_for_death():
             obs, reward, terminated, truncated, info = self._envs.step_wait()
-        life_lost = info.get("life_lost", np.zeros(self.num_envs, bool))
-        return Outcome(self.observations.pack(obs), reward, terminated, truncated, life_lost)
+        return Outcome(obs, reward, terminated, truncated, info["life_lost"])
 
     def close(self) -> None:
         if all(process.is_alive() for process in self._envs.processes):

@@ -12,8 +12,7 @@ from rlref.envs.simulators import UNSEEDED, InProcess, Simulator, Workers
 from rlref.errors import NonFiniteError
 from rlref.maths.seeds import env_seed, generator
 from rlref.settings.schema import EnvSettings
-
-_FLOAT32_MAX = float(np.finfo(np.float32).max)
+from rlref.spaces import FLOAT32_MAX
 
 
 def make_simulator(maker: EnvMaker, num_envs: int, threads: int = 1) -> Simulator:
@@ -100,8 +99,8 @@ class Envs:
     def _require_finite(
         self, obs: np.ndarray, reward: np.ndarray, envs: np.ndarray | None = None
     ) -> None:
-        if not np.abs(reward).max() <= _FLOAT32_MAX:
-            row = int((~(np.abs(reward) <= _FLOAT32_MAX)).argmax())
+        if not np.abs(reward).max() <= FLOAT32_MAX:
+            row = int((~(np.abs(reward) <= FLOAT32_MAX)).argmax())
             field, value = "reward", reward[row]
         elif not self.observations.pixels and not np.isfinite(obs).all():
             row, column = np.argwhere(~np.isfinite(obs))[0]
@@ -110,9 +109,9 @@ class Envs:
             return
         env, steps = row if envs is None else envs[row], self._journal.vector_steps
         raise NonFiniteError(
-            f"The {field} is {value} in env {env} at its step {steps} (step {self._lengths[env]} of "
-            f"the episode, step {steps * self.num_envs} of the run). Mend the env, so that every "
-            "value is a finite float32; the last checkpoint is from before this."
+            f"The {field} is {value} in env {env} at its step {steps} (step {self._lengths[env]} "
+            f"of the episode, step {steps * self.num_envs} of the run). Mend the env, so that "
+            "every value is a finite float32; any checkpoint is from before this."
         )
 
     def state_dict(self) -> State:

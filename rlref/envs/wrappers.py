@@ -11,6 +11,7 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.spaces import Box
 
+from rlref.errors import RlrefError
 from rlref.spaces import image_layout
 
 Env = gym.Env[Any, Any]
@@ -22,8 +23,8 @@ Step = tuple[Any, SupportsFloat, bool, bool, Info]
 class RebuildWhenSeeded(Wrapper):
     """For envs whose physics world outlives a reset, so that a seed alone fixes what follows."""
 
-    def __init__(self, make: Callable[[], Env]) -> None:
-        super().__init__(make())
+    def __init__(self, env: Env, make: Callable[[], Env]) -> None:
+        super().__init__(env)
         self._make = make
 
     def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[Any, Info]:
@@ -103,6 +104,11 @@ class Frames(gym.ObservationWrapper[Any, Any, Any]):
         self._grayscale, self._size = grayscale, size
         blank = np.zeros(env.observation_space.shape or (), np.uint8)
         self.observation_space = Box(0, 255, self.observation(blank).shape, np.uint8)
+        if grayscale and self.observation_space.shape[0] != 1:
+            raise RlrefError(
+                f"env.grayscale=true needs RGB frames (or RGBA, channels last), and this env's "
+                f"have the shape {blank.shape}. Set env.grayscale=false."
+            )
 
     def observation(self, observation: Any) -> np.ndarray:
         import cv2  # slow to import, and only pixel envs need it
@@ -110,7 +116,9 @@ class Frames(gym.ObservationWrapper[Any, Any, Any]):
         image: np.ndarray = np.asarray(observation, np.uint8)
         if self._layout == "chw":
             image = image.transpose(1, 2, 0)
-        if self._grayscale and image.shape[2:] in ((3,), (4,)):
+        # Four planes with the channels first are more likely a stack than RGBA.
+        is_colour = image.shape[2:] == (3,) or (image.shape[2:] == (4,) and self._layout == "hwc")
+        if self._grayscale and is_colour:
             image = cv2.cvtColor(np.ascontiguousarray(image[..., :3]), cv2.COLOR_RGB2GRAY)
         planes = list(np.atleast_3d(image).transpose(2, 0, 1))
         if self._size is not None and self._size != image.shape[:2]:

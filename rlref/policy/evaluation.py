@@ -48,12 +48,14 @@ def evaluation_env(maker: EnvMaker, cap: int | None) -> tuple[EnvMaker, int]:
     if settings.max_episode_steps is not None:
         cap = cap or settings.max_episode_steps
         return maker.but(max_episode_steps=cap), cap
-    if cap is None and settings.game is not None:
-        cap = ATARI_MAX_FRAMES // settings.frame_skip
-    if cap is None and settings.id not in (None, FROM_PYTHON):
+    limit_frames = ATARI_MAX_FRAMES if settings.game is not None else None
+    if maker.factory is None and settings.id not in (None, FROM_PYTHON):
         spec = registered_spec(str(settings.id))
-        cap = spec.max_episode_steps if spec else None
-    return maker, cap or DEFAULT_CAP_STEPS
+        limit_frames = spec.max_episode_steps if spec else None
+    if limit_frames is None:
+        return maker, cap or DEFAULT_CAP_STEPS
+    limit = -(-limit_frames // settings.frame_skip)
+    return maker, min(cap or limit, limit)
 
 
 @dataclass

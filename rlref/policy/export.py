@@ -1,12 +1,13 @@
 """One ONNX file: a batch of raw observations in, legal actions out."""
 
-import contextlib
 import io
 import json
 import logging
 import warnings
+from contextlib import redirect_stderr, redirect_stdout
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -37,8 +38,13 @@ class Deployed(nn.Module):
             obs = torch.cat([leaf.float().reshape(batch, -1) for leaf in leaves], dim=1)
         action = self.network.best_action(obs).reshape(batch, actions.size)
         if actions.continuous:
-            action = action.double() * torch.tensor(actions.scale) + torch.tensor(actions.offset)
-            action = action.maximum(torch.tensor(actions.low)).minimum(torch.tensor(actions.high))
+            # The bounds must be exact, but some runtimes have no float64.
+            exact = torch.float32 if np.can_cast(actions.space.dtype, np.float32) else torch.float64
+            scale, offset, low, high = (
+                torch.tensor(array, dtype=exact)
+                for array in (actions.scale, actions.offset, actions.low, actions.high)
+            )
+            action = (action.to(exact) * scale + offset).maximum(low).minimum(high)
             action = action.round() if actions.rounded else action
         else:
             action = action + torch.tensor(actions.offset)
@@ -51,24 +57,9 @@ def export_onnx(policy: Policy, path: Path) -> dict[str, np.ndarray]:
     if not all(find_spec(package) for package in ("onnx", "onnxscript", "onnxruntime")):
         raise missing_extra("Exporting to ONNX", "onnx")
     inputs = _plausible_inputs(policy)
-    example = tuple(torch.from_numpy(array[:2]) for array in inputs.values())
-    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
-    with warnings.catch_warnings(), contextlib.redirect_stdout(io.StringIO()):
-        warnings.simplefilter("ignore")
-        batch = torch.export.Dim("batch")
-        program = torch.onnx.export(
-            Deployed(policy).eval(),
-            example,
-            input_names=list(inputs),
-            output_names=["action", "value"],
-            dynamic_shapes=(tuple({0: batch} for _ in example),),
-            dynamo=True,
-            verbose=False,
-        )
-    assert program is not None
-    model = program.model_proto
-    for node in model.graph.node:
-        del node.metadata_props[:]  # stack traces, with the paths of the exporting machine
+    model = _trace(policy, inputs)
+    for part in (model.graph, *model.graph.node, *model.graph.value_info):
+        del part.metadata_props[:]  # stack traces, with the paths of the exporting machine
     description = {
         "env": to_tree(policy.maker.settings),
         "observation_space": space_to_json(policy.observation_space),
@@ -79,6 +70,32 @@ def export_onnx(policy: Policy, path: Path) -> dict[str, np.ndarray]:
     verify(content, policy, inputs)
     write_atomically(path, content)
     return inputs
+
+
+def _trace(policy: Policy, inputs: dict[str, np.ndarray]) -> Any:
+    example = tuple(torch.from_numpy(array[:2]) for array in inputs.values())
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    with warnings.catch_warnings(), redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
+        warnings.simplefilter("ignore")
+        batch = torch.export.Dim("batch")
+        try:
+            program = torch.onnx.export(
+                Deployed(policy).eval(),
+                example,
+                input_names=list(inputs),
+                output_names=["action", "value"],
+                dynamic_shapes=(tuple({0: batch} for _ in example),),
+                dynamo=True,
+                verbose=False,
+            )
+        except torch.onnx.OnnxExporterError as error:
+            cause = str(error.__cause__ or error).strip().splitlines()[0][:200]
+            raise RlrefError(
+                f"torch cannot export this network: {cause}\nA torso of your own must not branch "
+                "on its input's values, or leave torch for NumPy."
+            ) from None
+    assert program is not None
+    return program.model_proto
 
 
 def _plausible_inputs(policy: Policy) -> dict[str, np.ndarray]:

@@ -45,9 +45,7 @@ class Policy:
         """A legal action for one observation, or an array of them for a batch."""
         packed, batched = self._pack(obs)
         actions = self.choose(packed, [self.rng] * len(packed), deterministic)
-        if batched:
-            return actions
-        return actions[0] if self.actions.shape else int(actions[0])
+        return actions if batched else self.actions.split(actions)[0]
 
     def value(self, obs: Any) -> Any:
         """V(obs), or the largest Q-value, in the units of the reward that was learnt from."""
@@ -86,26 +84,29 @@ class Policy:
         return torch.from_numpy(array).to(self.network.reward_scale.device)
 
     def _pack(self, obs: Any) -> tuple[np.ndarray, bool]:
+        """The packed observations, and whether they came as a batch."""
         leaves = self.observations.leaves
-        if (
-            isinstance(obs, list)
-            and leaves[0].path
-            and all(isinstance(o, dict | tuple) for o in obs)
-        ):
+        nested = isinstance(obs, list) and obs and leaves[0].path
+        if nested and all(isinstance(single, dict | tuple) for single in obs):
             return np.concatenate([self._pack(single)[0] for single in obs]), True
         try:
-            shapes = [np.shape(leaf.pick(obs)) for leaf in leaves]
+            parts = [np.asarray(leaf.pick(obs)) for leaf in leaves]
         except (KeyError, IndexError, TypeError, ValueError):
-            shapes = []
+            parts = []
+        shapes = [part.shape for part in parts if part.dtype.kind in "biuf"]
         wanted = [leaf.space.shape for leaf in leaves]
-        batched = shapes != wanted
-        if batched and not (all(shapes) and [shape[1:] for shape in shapes] == wanted):
+        batched, rows = shapes != wanted, shapes[0][:1] if shapes else ()
+        if batched and shapes != [(*rows, *shape) for shape in wanted]:
             raise RlrefError(
                 f"Expected one observation of {self.observation_space}, or a batch of them; got "
                 f"{', '.join(map(str, shapes)) or type(obs).__name__}. policy.make_env() gives "
                 "such observations, and its reset() returns (obs, info)."
             )
-        packed = self.observations.pack(obs) if batched else self.observations.pack_each([obs])
-        if not np.isfinite(packed).all():
-            raise RlrefError("The observation holds NaN or infinity, so no action follows from it.")
+        with np.errstate(invalid="ignore", over="ignore"):
+            packed = self.observations.pack(obs) if batched else self.observations.pack_each([obs])
+        if not self.observations.pixels:
+            if not np.isfinite(packed).all():
+                raise RlrefError("The observation holds NaN or infinity, so no action follows.")
+        elif parts[0].dtype != np.uint8 and (packed != parts[0]).any():
+            raise RlrefError("Pixels must be whole numbers from 0 to 255; the policy scales them.")
         return packed, batched

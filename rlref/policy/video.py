@@ -1,7 +1,7 @@
 """Recording play as a person would see it. Frames stream to ffmpeg, so memory stays flat."""
 
-import os
 from collections.abc import Generator
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -13,13 +13,18 @@ from rlref.envs.wrappers import Env, Info, Step, Wrapper
 from rlref.errors import RlrefError, missing_extra
 
 ATARI_FPS = 60
-MIN_HEIGHT = 400
+GIF_FPS = 20
+MIN_HEIGHT = {".mp4": 400, ".gif": 200}  # players blur smaller frames
 # One palette per frame, as ffmpeg would hold every frame in memory to make a common one.
-_GIF_FILTER = "fps=20,split[a][b];[a]palettegen=stats_mode=single[p];[b][p]paletteuse=new=1"
+_PALETTES = "split[a][b];[a]palettegen=stats_mode=single[p];[b][p]paletteuse=new=1"
+CANNOT_RENDER = (
+    "To record video, the env (or its factory) must take render_mode='rgb_array', and its "
+    "render() must then return a uint8 RGB array [height, width, 3]."
+)
 
 
 def require_video_support(path: Path) -> Any:
-    if path.suffix.lower() not in (".mp4", ".gif"):
+    if path.suffix.lower() not in MIN_HEIGHT:
         raise RlrefError(f"video={path} must end in .mp4 or .gif.")
     try:
         import imageio_ffmpeg
@@ -34,7 +39,8 @@ class Recorder(Wrapper):
     def __init__(self, env: Env, path: Path, fps: float) -> None:
         super().__init__(env)
         self._ffmpeg, self._path, self._fps = require_video_support(path), path, fps
-        self._partial = path.with_suffix(".partial" + path.suffix)
+        # Hidden, so that one left by a kill is not taken for a video.
+        self._partial = path.absolute().with_name(f".partial-{path.name}")
         self._writer: Generator[None, np.ndarray | None, None] | None = None
 
     def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[Any, Info]:
@@ -48,24 +54,34 @@ class Recorder(Wrapper):
         return result
 
     def _write_frame(self) -> None:
-        frame: Any = self.env.render()
-        if np.ndim(frame) != 3 or np.shape(frame)[2] < 3:
-            raise RlrefError(
-                "To record video, the env's render() must return an RGB array [H, W, 3]."
-            )
-        frame = np.ascontiguousarray(np.asarray(frame)[..., :3], np.uint8)
-        if self._writer is None:
-            self._writer = self._open(*frame.shape[:2])
-            self._writer.send(None)
-        self._writer.send(frame)
+        frame = _rendered(self.env)
+        try:
+            if self._writer is None:
+                self._writer, self._shape = self._open(*frame.shape[:2]), frame.shape
+                self._writer.send(None)
+            if frame.shape != self._shape:
+                raise RlrefError(
+                    f"render() gave {self._shape} and then {frame.shape}. A video needs one size."
+                )
+            self._writer.send(frame)
+        except OSError:
+            self._writer = None
+            self._partial.unlink(missing_ok=True)
+            raise self._not_written() from None
+
+    def _not_written(self) -> RlrefError:
+        return RlrefError(f"ffmpeg could not write {self._path}. Is there room on the disk?")
 
     def _open(self, height: int, width: int) -> Generator[None, np.ndarray | None, None]:
-        if self._path.suffix.lower() == ".gif":
-            codec, pixels, filters = "gif", "pal8", _GIF_FILTER
-        else:  # players blur small frames, and H.264 needs even sides
-            zoom = -(-MIN_HEIGHT // height)
-            filters = f"scale=iw*{zoom}:ih*{zoom}:flags=neighbor,pad=ceil(iw/2)*2:ceil(ih/2)*2"
+        suffix = self._path.suffix.lower()
+        zoom = -(-MIN_HEIGHT[suffix] // height)
+        scale = f"scale=iw*{zoom}:ih*{zoom}:flags=neighbor"
+        if suffix == ".gif":
+            rate = f"fps={min(self._fps, GIF_FPS)}:eof_action=pass"
+            codec, pixels, options = "gif", "pal8", ["-vf", f"{rate},{scale},{_PALETTES}"]
+        else:  # H.264 needs even sides
             codec, pixels = "libx264", "yuv420p"
+            options = ["-vf", f"{scale},pad=ceil(iw/2)*2:ceil(ih/2)*2", "-preset", "veryfast"]
         return self._ffmpeg.write_frames(
             str(self._partial),
             (width, height),
@@ -73,31 +89,45 @@ class Recorder(Wrapper):
             codec=codec,
             pix_fmt_out=pixels,
             macro_block_size=1,
-            output_params=["-vf", filters],
+            output_params=options,
             ffmpeg_log_level="error",
         )
 
     def close(self) -> None:
+        super().close()
         if self._writer is not None:
             self._writer.close()
             self._writer = None
+            if not (self._partial.is_file() and self._partial.stat().st_size):
+                self._partial.unlink(missing_ok=True)
+                raise self._not_written()
             self._partial.replace(self._path)
-        super().close()
+
+
+def _rendered(env: Env) -> np.ndarray:
+    try:
+        frame = np.asarray(env.render())
+    except NotImplementedError:
+        raise RlrefError(CANNOT_RENDER) from None
+    if frame.ndim != 3 or frame.shape[2] not in (3, 4) or frame.dtype.kind not in "iu":
+        raise RlrefError(CANNOT_RENDER)
+    return np.ascontiguousarray(frame[..., :3], np.uint8)
 
 
 def recording_simulator(maker: EnvMaker, path: Path) -> InProcess:
     """One env whose every frame, the skipped ones too, goes into the video."""
     require_video_support(path)
-    os.environ.setdefault("SDL_AUDIODRIVER", "dummy")  # pygame looks for a sound card otherwise
-    cannot_render = RlrefError(
-        "To record video, the env must take render_mode='rgb_array', list it in "
-        "metadata['render_modes'], and return an RGB array from render()."
-    )
     try:
         env = maker.make_bare("rgb_array")
     except RlrefError as error:
-        raise (cannot_render if "render_mode" in str(error) else error) from None
-    if "rgb_array" not in env.metadata.get("render_modes", ()):
-        raise cannot_render
+        if "render_mode" not in str(error):
+            raise
+        env = maker.make_bare()  # it may render without being asked to
+    if env.render_mode != "rgb_array" or "rgb_array" not in env.metadata.get("render_modes", ()):
+        with ExitStack() as unless_it_renders:
+            unless_it_renders.callback(env.close)
+            env.reset(seed=0)
+            _rendered(env)
+            unless_it_renders.pop_all()
     fps = ATARI_FPS if maker.settings.game else env.metadata.get("render_fps") or 30
     return InProcess([maker.wrap(Recorder(env, path, fps))], maker.frames)
