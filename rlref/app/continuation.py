@@ -4,6 +4,8 @@ import json
 import logging
 from dataclasses import replace
 
+import yaml
+
 from rlref.errors import RlrefError
 from rlref.runs.folder import RunFolder, TrainResult
 from rlref.settings.identity import is_among, result_settings
@@ -13,29 +15,54 @@ from rlref.settings.schema import Settings
 
 log = logging.getLogger(__name__)
 
-# These say how a run is judged and when it ends, not what it learns.
-_MAY_CHANGE = ("eval.", "stop_at_return")
+# How a run is judged, when it ends, and the arithmetic that goes with its device.
+_MAY_CHANGE = ("eval.", "stop_at_return", "precision")
+_HARDWARE = ("device", "threads", "compile", "precision")
+
+
+def _differences(saved: Settings, requested: Settings, where: str) -> str:
+    """A line for each setting that makes `requested` another run, and not this one or a longer."""
+    before, now = (result_settings(to_config(settings)) for settings in (saved, requested))
+    if requested.total_steps > saved.total_steps:
+        del before["total_steps"]
+    keys = ["agent.kind"] if saved.agent.kind != requested.agent.kind else before
+    return "".join(
+        f"  {key}: {json.dumps(before[key], default=str)} in {where}, "
+        f"{json.dumps(now[key], default=str)} now\n"
+        for key in keys
+        if key in now and before[key] != now[key] and not is_among(key, _MAY_CHANGE)
+    )
 
 
 def saved_settings(folder: RunFolder, requested: Settings) -> Settings:
     """The settings of the run in `folder`. Refuses a request that is for another run."""
     saved = parse_settings(folder.read_config())
-    before, now = (result_settings(to_config(settings)) for settings in (saved, requested))
-    if requested.total_steps > saved.total_steps:
-        del before["total_steps"], now["total_steps"]
-    differences = [
-        f"  {key}: {json.dumps(before.get(key))} in the folder, {json.dumps(now.get(key))} now"
-        for key in before
-        if key in now and before[key] != now[key] and not is_among(key, _MAY_CHANGE)
-    ]
-    if differences:
-        if saved.agent.kind != requested.agent.kind:
-            differences = [line for line in differences if "agent.kind" in line]
+    if differences := _differences(saved, requested, "the folder"):
         raise RlrefError(
-            f"{folder.path} holds a run with other settings:\n" + "\n".join(differences) + "\n"
+            f"{folder.path} holds a run with other settings:\n{differences}"
             f"Choose another run_dir, or continue that run as it is with resume={folder.path}."
         )
     return saved
+
+
+def checkpoint_settings(folder: RunFolder, config_text: str, requested: Settings) -> Settings:
+    """The settings that led to a checkpoint. config.yaml may be newer, or have been edited."""
+    saved = parse_settings(yaml.safe_load(config_text))
+    if differences := _differences(saved, requested, "the checkpoint"):
+        raise RlrefError(
+            f"{folder.config_file} has been changed since the run saved:\n{differences}"
+            f"Put it back. To go on under other settings, use init_from={folder.path}."
+        )
+    return saved
+
+
+def require_never_saved(folder: RunFolder) -> None:
+    """Starting from step 0 would overwrite the log and the policy of a run that got further."""
+    if folder.policy_file.exists():
+        raise RlrefError(
+            f"{folder.path} cannot be continued, because its checkpoints are gone. Restore them, "
+            f"or start a new run from its policy: init_from={folder.path} and a new run_dir."
+        )
 
 
 def finished_result(folder: RunFolder, requested: Settings) -> TrainResult | None:
@@ -55,7 +82,7 @@ def finished_result(folder: RunFolder, requested: Settings) -> TrainResult | Non
 
 
 def with_saved_hardware(requested: Settings, saved: Settings, device_is_there: bool) -> Settings:
-    """`auto` means what it meant when the run began, since another choice would not be bit-exact."""
+    """`auto` means what it meant before, since another choice would not be bit-exact."""
     kept = {
         name: getattr(saved, name)
         for name in ("device", "threads", "compile")
@@ -68,7 +95,7 @@ def announce_changes(saved: Settings, settings: Settings, step: int) -> bool:
     """Says what differs from the unbroken run. Returns whether the result stays bit-exact."""
     changed = [
         f"{name} ({getattr(saved, name)} to {getattr(settings, name)})"
-        for name in ("device", "threads", "compile")
+        for name in _HARDWARE
         if getattr(saved, name) != getattr(settings, name)
     ]
     if changed:

@@ -1,10 +1,11 @@
-"""One run from start to end: claim its folder, build it, restore it, train it, and say how it went."""
+"""One run from start to end: build it, restore it, train it, and say how it went."""
 
 import logging
 import platform
 import signal
 from contextlib import ExitStack, suppress
 from dataclasses import replace
+from functools import partial
 from importlib.metadata import version
 from time import monotonic
 from typing import Any
@@ -23,7 +24,7 @@ from rlref.networks.build import WeightsMismatch
 from rlref.runs.checkpoints import Checkpoints
 from rlref.runs.console import Progress
 from rlref.runs.evaluator import Evaluator
-from rlref.runs.folder import RunFolder, TrainResult
+from rlref.runs.folder import RunFolder, TrainResult, config_text
 from rlref.runs.limits import MemoryLimits
 from rlref.runs.memory_watch import MemoryWatch
 from rlref.runs.metrics_file import MetricsFile
@@ -59,9 +60,9 @@ class Run:
             except (torch.OutOfMemoryError, MemoryError) as error:
                 where = "This process" if isinstance(error, MemoryError) else "The GPU"
                 raise RlrefError(
-                    f"{where} ran out of memory. With more memory free, or with device=cpu, the run "
-                    f"continues from its last save: {self._resume_command()}\nA new run needs less "
-                    "with a lower agent.batch_size, env.num_envs, storage.rollout_steps or "
+                    f"{where} ran out of memory. With more memory free, or with device=cpu, the "
+                    f"run continues from its last save: {self._resume_command()}\nA new run needs "
+                    "less with a lower agent.batch_size, env.num_envs, storage.rollout_steps or "
                     "storage.capacity, or with agent.torso=compact."
                 ) from None
 
@@ -72,7 +73,7 @@ class Run:
                 raise RlrefError(finding.message)
             log.warning(finding.message)
         identity, wandb_mode = folder.read_identity(), choose_mode(settings.wandb.mode)
-        probed = identity.get("probed_frame_bytes")
+        probed = identity.get("probed_frame_bytes") if self._saved is not None else None
         blueprint = build.draw_up(
             settings, job, folder.path, wandb_mode != "disabled", cleanup, probed
         )
@@ -82,8 +83,10 @@ class Run:
             log.warning("The run ends within storage.warmup_steps, so it will learn nothing.")
 
         with Checkpoints(folder.checkpoints, settings.checkpoint.keep).latest() as state:
-            if state is None and settings.init_from is not None:
-                build.load_initial_weights(blueprint.policy, settings.init_from)
+            if state is None:
+                continuation.require_never_saved(folder)
+                if settings.init_from is not None:
+                    build.load_initial_weights(blueprint.policy, settings.init_from)
             self._blueprint = blueprint
             self._runtime = build.make_runtime(settings, self._must_compile)
             agent = build.make_agent(blueprint, self._runtime)
@@ -96,26 +99,28 @@ class Run:
                 log.info("This run has no checkpoint yet, so it starts again from step 0.")
 
         folder.write_identity(identity | {"probed_frame_bytes": blueprint.probed_frame_bytes})
-        folder.summary_file.unlink(missing_ok=True)
-        self._write_config()
+        folder.begin_stretch()
+        folder.write_config(config := self._config())
         outputs.file = MetricsFile(folder.metrics_file, history.metrics_bytes)
         cleanup.callback(outputs.file.close)
         if wandb_mode != "disabled":
-            group, config = wandb_group(settings), self._config()
-            outputs.wandb = WandbLogger(
-                settings.wandb, wandb_mode, folder.path, identity["id"], group, config
+            run_id, group = identity["id"], wandb_group(settings)
+            outputs.wandb = cleanup.enter_context(
+                WandbLogger(settings.wandb, wandb_mode, folder.path, run_id, group, config)
             )
         outputs.progress = Progress(trainer.step, settings.total_steps, job.label)
+        cleanup.callback(outputs.progress.close)
         evaluator = Evaluator(blueprint.policy, settings, folder)
         cleanup.callback(evaluator.close)
         return Supervisor(
             trainer, blueprint.policy, settings, folder, outputs, evaluator, job.signals,
-            self._watch(), history, job.started_at - history.wall_seconds,
+            self._watch(), history, job.started_at - history.wall_seconds, config_text(config),
         )  # fmt: skip
 
     def _restore(self, trainer: Trainer, state: dict[str, Any]) -> History:
         history, step = History(**state["history"]), state["trainer"]["step"]
-        log.info(f"Resuming from step {step:,}.")
+        saved = continuation.checkpoint_settings(self._folder, state["config"], self.settings)
+        log.info(f"{self._job.label}Resuming from step {step:,}.")
         try:
             trainer.load_state_dict(state["trainer"])
         except WeightsMismatch as error:
@@ -123,8 +128,7 @@ class Run:
                 f"The checkpoint does not fit this run: {error}. Has the env changed?"
             ) from None
         self._resumed_from_step = step
-        if self._saved is not None:
-            history.exact &= continuation.announce_changes(self._saved, self.settings, step)
+        history.exact &= continuation.announce_changes(saved, self.settings, step)
         if (reason := self._blueprint.envs.not_restored) is not None:
             trainer.storage.cut()
             history.exact = False
@@ -146,23 +150,33 @@ class Run:
         place = {"run_dir": str(self._folder.path), "resume": None, "trust_code": False}
         return to_config(replace(self.settings, compile=self._runtime.compile, **place))  # type: ignore[arg-type]
 
-    def _write_config(self) -> None:
-        self._folder.write_config(self._config())
+    def _note_fallback(self, supervisor: Supervisor) -> None:
+        """Compiling has failed, so later resumes must be eager too."""
+        self._folder.write_config(config := self._config())
+        supervisor.config_text = config_text(config)
+        if self._resumed_from_step and supervisor.history.exact:
+            supervisor.history.exact = False
+            log.warning("The run was compiled until now, so this resume is not bit-exact.")
 
     def _supervise(self, supervisor: Supervisor) -> TrainResult:
-        self._runtime.on_fallback = self._write_config
+        self._runtime.on_fallback = partial(self._note_fallback, supervisor)
         try:
             finished = supervisor.run()
         except BaseException as error:
             impatient = isinstance(error, KeyboardInterrupt)
             with suppress(RlrefError):  # a full disk must not hide the first error
                 self._conclude(supervisor, "interrupted" if impatient else "failed", error)
+            if saves := Checkpoints(self._folder.checkpoints, 1).files():
+                log.info(
+                    f"The last save is {saves[-1].name}. To continue: {self._resume_command()}"
+                )
             raise
         result = self._conclude(supervisor, "finished" if finished else "interrupted")
         steps, seconds = f"{result.steps:,} steps", format_seconds(result.summary["wall_seconds"])
         if finished:
             log.info(
-                f"{self._job.label}Finished {steps} in {seconds}; final evaluation {result.eval_return:.6g}.\n"
+                f"{self._job.label}Finished {steps} in {seconds}; "
+                f"final evaluation {result.eval_return:.6g}.\n"
                 f"Learning curve: {self._folder.path / 'curve.png'}\n"
                 f"To evaluate: {self._command('evaluate', 'checkpoint')}"
             )
@@ -170,25 +184,22 @@ class Run:
         saved = f"Saved after {steps}. To continue: {self._resume_command()}"
         if self._job.signals.received is None:
             raise RlrefError(f"{supervisor.out_of_memory}\n{saved}")
-        log.info(
-            f"{self._job.label}Stopped by {signal.Signals(self._job.signals.received).name}. {saved}"
-        )
+        name = signal.Signals(self._job.signals.received).name
+        log.info(f"{self._job.label}Stopped by {name}. {saved}")
         raise Interrupted(self._job.signals.received)
 
     def _conclude(
         self, supervisor: Supervisor, status: str, error: BaseException | None = None
     ) -> TrainResult:
-        try:
-            if status == "finished":
+        supervisor.outputs.progress.close()
+        if status == "finished":
+            try:
                 from rlref.report.single import plot_run
 
-                try:
-                    plot_run(self._folder.path)
-                except RlrefError as problem:
-                    log.warning(str(problem))
-            self._folder.write_summary(self._summary(supervisor, status, error))
-        finally:
-            supervisor.outputs.close(status, wait=not isinstance(error, KeyboardInterrupt))
+                plot_run(self._folder.path)
+            except Exception as problem:  # no reason to call a finished run failed
+                log.warning(f"The learning curve could not be drawn: {problem}")
+        self._folder.write_summary(self._summary(supervisor, status, error))
         result = self._folder.result()
         assert result is not None
         return result
@@ -218,14 +229,11 @@ class Run:
 
     def _command(self, command: str, key: str) -> str:
         agent, path = self.settings.agent, self._folder.path
-        if self._job.env_factory is not None and command == "train":
-            return (
-                f"rlref.train([{f'resume={path}'!r}], env_factory=...), passing the factory again"
-            )
-        if self._job.env_factory is not None:
-            return f"rlref.evaluate([{f'checkpoint={path}'!r}], env_factory=...), passing the factory again"
         own_code = is_import_path(agent.torso) or (agent._target_ and command == "train")
-        return command_line(command, f"{key}={path}", *["trust_code=true"] * bool(own_code))
+        words = [f"{key}={path}", *["trust_code=true"] * bool(own_code)]
+        if self._job.env_factory is not None:
+            return f"rlref.{command}({words}, env_factory=...), passing the factory again"
+        return command_line(command, *words)
 
     def _resume_command(self) -> str:
         return self._command("train", "resume")

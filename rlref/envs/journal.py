@@ -60,7 +60,10 @@ class Journal:
         expected, everyone = list(self._checksums), np.arange(simulator.num_envs)
         if isinstance(simulator, InProcess):  # alone, each needs no steps but its own
             alone = [InProcess([env], simulator.observations.frames) for env in simulator.envs]
-            obs = np.concatenate([self._replay(alone[env], everyone[[env]]) for env in everyone])
+            try:
+                obs = np.concatenate([self._replay(alone[i], everyone[[i]]) for i in everyone])
+            except Exception as error:  # an env that has gone another way may refuse an action
+                return f"replaying the actions raised {type(error).__name__}: {error}"
         else:
             obs = self._replay(simulator, everyone)
         if self._checksums != expected:
@@ -84,7 +87,7 @@ class Journal:
                 self.record_reset(envs[restarting], obs[restarting])
             if now < self.vector_steps:
                 action = self._actions[now % len(self._actions), envs]
-                simulator.send(simulator.actions.decode(action))
+                simulator.send(simulator.actions.decode(action.astype(simulator.actions.dtype)))
                 outcome = simulator.recv()
                 folded = _fold(outcome, [self._checksums[env] for env in envs])
                 for env, checksum in zip(envs, folded, strict=True):

@@ -111,20 +111,25 @@ def load_policy(
     `env_factory` is only for `make_env`, and only if the run was trained from a factory.
     """
     description, weights = read_policy_file(path)
-    agent = parse(AGENT_KINDS[description["agent"]["kind"]], description["agent"], "agent.")
+    try:
+        agent = parse(AGENT_KINDS[description["agent"]["kind"]], description["agent"], "agent.")
+        maker = EnvMaker(parse(EnvSettings, description["env"], "env."), env_factory)
+        observations = Observations(space_from_json(description["observation_space"]), maker.frames)
+        actions = Actions(space_from_json(description["action_space"]))
+        cap = description["eval_max_episode_steps"]
+    except Exception as error:
+        raise RlrefError(
+            f"The description in {path} is damaged ({type(error).__name__}: {str(error)[:120]}). "
+            "Try another file of the run."
+        ) from None
     if is_import_path(agent.torso) and not trust_code:
         raise RlrefError(
             f"This policy needs the class {agent.torso}, and importing it runs its code. If you "
             "trust the file, add trust_code=true (in Python, trust_code=True)."
         )
-    maker = EnvMaker(parse(EnvSettings, description["env"], "env."), env_factory)
-    observations = Observations(space_from_json(description["observation_space"]), maker.frames)
-    actions = Actions(space_from_json(description["action_space"]))
     network = build_network(agent, observations, actions)
     try:
         load_weights(network, weights)
     except ValueError as error:
         raise RlrefError(f"The weights in {path} do not fit its network: {error}.") from None
-    return Policy(
-        network, agent, maker, observations, actions, description["eval_max_episode_steps"]
-    )
+    return Policy(network, agent, maker, observations, actions, cap)

@@ -7,7 +7,7 @@ import json
 import logging
 import zipfile
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -44,6 +44,7 @@ class StoredArray:
                 f"The checkpoint's {self._member} is {self.dtype}{list(self.shape)}, but this run "
                 f"needs {out.dtype}{list(out.shape)}. Has the env or config.yaml been changed?"
             )
+        assert out.flags.c_contiguous, "otherwise the pieces would be those of a copy"
         with self._archive.open(self._member) as file:
             file.read(self._header_bytes)
             for piece in _pieces(out):
@@ -85,7 +86,7 @@ class Checkpoints:
 
     def files(self) -> list[Path]:
         """Oldest first."""
-        return sorted(self._folder.glob("step-*.npz"))
+        return sorted(self._folder.glob("step-[0-9]*[0-9].npz"))
 
     def save(self, step: int, state: State, attachments: Mapping[str, bytes]) -> Path:
         path = self._folder / f"step-{step:012d}.npz"
@@ -98,7 +99,8 @@ class Checkpoints:
             for name, content in {_STATE_MEMBER: json.dumps(tree).encode(), **attachments}.items():
                 archive.writestr(name, content)
         for old in self.files()[: -self._keep]:
-            old.unlink()
+            with suppress(OSError):  # open in another program, say: the next save tries again
+                old.unlink()
         return path
 
     @contextmanager
@@ -111,8 +113,10 @@ class Checkpoints:
         for path in reversed(self.files()):
             try:
                 archive, state = _open_verified(path)
-            except RlrefError:
+            except (RlrefError, MemoryError):
                 raise
+            except PermissionError:
+                raise RlrefError(f"You may not read {path}. Mend its permissions.") from None
             except Exception as error:
                 log.warning(f"{path} is damaged ({error}). Trying the checkpoint before it.")
                 damaged.append(path)
@@ -124,8 +128,8 @@ class Checkpoints:
             return
         if damaged:
             raise RlrefError(
-                f"Every checkpoint in {self._folder} is damaged. Start a new run from its policy "
-                "with init_from, or delete that folder to train this run again from step 0."
+                f"Every checkpoint in {self._folder} is damaged. Restore one from a copy, or start "
+                f"a new run from its policy: init_from={self._folder.parent} and a new run_dir."
             )
         yield None
 

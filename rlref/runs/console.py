@@ -1,11 +1,13 @@
 """What a person sees while a run trains."""
 
 import logging
+import os
 import sys
 from collections import deque
 from collections.abc import Mapping
 from contextlib import suppress
 from time import monotonic
+from typing import Any
 
 from tqdm import tqdm
 
@@ -21,9 +23,15 @@ class _AboveTheBar(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         warning = record.levelno >= logging.WARNING
         stream = sys.stderr if warning else sys.stdout
-        with suppress(OSError, ValueError):  # a closed terminal or pipe must not end a run
+        try:
             tqdm.write(("Warning: " if warning else "") + record.getMessage(), file=stream)
             stream.flush()
+        except BrokenPipeError:
+            # Python would flush again as it exits, and turn the exit status into 120.
+            with suppress(OSError), open(os.devnull, "w") as nowhere:
+                os.dup2(nowhere.fileno(), stream.fileno())
+        except (OSError, ValueError):  # a closed terminal must not end a run
+            pass
 
 
 def show_messages() -> None:
@@ -36,6 +44,13 @@ def show_messages() -> None:
             logger.setLevel(logging.INFO)
 
 
+def _bar_size() -> dict[str, Any]:
+    with suppress(OSError, ValueError):
+        if all(os.get_terminal_size(sys.stderr.fileno())):
+            return {"dynamic_ncols": True}
+    return {"ncols": 80, "nrows": 24}  # tqdm draws nothing on a terminal that gives no size
+
+
 class Progress:
     """A bar on a terminal; elsewhere, a plain line now and then."""
 
@@ -46,12 +61,13 @@ class Progress:
         self._bar = None
         if sys.stderr.isatty() and not label:
             self._bar = tqdm(
+                **_bar_size(),
+                miniters=1,
                 initial=step,
                 total=total_steps,
                 unit=" steps",
                 unit_scale=True,
                 smoothing=0.03,
-                dynamic_ncols=True,
             )
 
     def log(self, step: int, row: Mapping[str, float]) -> None:
@@ -64,7 +80,7 @@ class Progress:
             log.info(f"{self._label}step {step:,}: evaluation {row['eval/return']:.6g}{cut}")
 
     def advance(self, step: int, last: bool = False) -> None:
-        elapsed = monotonic() - self._shown_at
+        elapsed = max(monotonic() - self._shown_at, 1e-9)
         if step == self._shown_step or not (
             last or elapsed > (0.5 if self._bar else PLAIN_LINE_SECONDS)
         ):

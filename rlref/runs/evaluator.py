@@ -1,4 +1,4 @@
-"""Evaluation during training. It has its own envs, seeds and generators, so training never notices."""
+"""Evaluation during training. It has envs, seeds and generators of its own."""
 
 import logging
 from collections.abc import Callable
@@ -10,8 +10,9 @@ from rlref.envs.simulators import Simulator
 from rlref.envs.vector import make_simulator
 from rlref.errors import RlrefError
 from rlref.files import write_atomically
+from rlref.networks.build import weights_of
 from rlref.policy.evaluation import Protocol, Scores, episode_seeds, evaluation_env, play
-from rlref.policy.loading import policy_to_bytes, read_policy_file
+from rlref.policy.loading import policy_to_bytes, read_policy_file, require_finite
 from rlref.policy.policy import Policy
 from rlref.policy.video import recording_simulator
 from rlref.runs.folder import RunFolder
@@ -39,8 +40,8 @@ class Evaluator:
         if folder.best_file.exists():
             # The file knows its own score, and may be newer than the checkpoint that is resumed.
             try:
-                self._best_return = read_policy_file(folder.best_file)[0]["eval_return"]
-            except RlrefError:
+                self._best_return = float(read_policy_file(folder.best_file)[0]["eval_return"])
+            except (RlrefError, TypeError):
                 log.warning(f"{folder.best_file} is damaged; the next evaluation will replace it.")
 
     def _protocol(self, step: int) -> Protocol:
@@ -49,6 +50,7 @@ class Evaluator:
         return Protocol(seeds, self._cap, epsilon=evaluation.epsilon)
 
     def evaluate(self, step: int, should_stop: Callable[[], bool]) -> Scores | None:
+        require_finite(weights_of(self._policy.network))  # or the env would get the blame
         while len(self._simulators) < self._copies:
             self._simulators.append(make_simulator(self._maker, 1))
         scores = play(self._policy, self._simulators, self._protocol(step), should_stop)

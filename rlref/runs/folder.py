@@ -14,7 +14,7 @@ import yaml
 
 from rlref import __version__
 from rlref.errors import RlrefError
-from rlref.files import cannot_write, write_atomically
+from rlref.files import PARTIAL_SUFFIX, cannot_write, write_atomically
 from rlref.settings.formats import FORMAT, require_known_format
 
 _OWN_NAMES = (
@@ -34,6 +34,10 @@ class TrainResult:
     steps: int
     eval_return: float | None
     summary: dict[str, Any]  # all of summary.json
+
+
+def config_text(config: Mapping[str, Any]) -> str:
+    return yaml.safe_dump(dict(config), sort_keys=False)
 
 
 class RunFolder:
@@ -77,6 +81,10 @@ class RunFolder:
                     f"{self.path} holds {foreign[0]} but no run.json, so it is not a run of rlref, "
                     "and nothing in it will be overwritten. Choose another run_dir."
                 )
+            if not self.config_file.exists() and any(self.checkpoints.glob("*")):
+                raise RlrefError(
+                    f"{self.config_file} is missing. Restore it, or choose another run_dir."
+                )
             yield
         finally:
             if created and not self.identity_file.exists():
@@ -86,23 +94,33 @@ class RunFolder:
     def read_identity(self) -> dict[str, Any]:
         """run.json: the format, wandb's id for the run, and what was probed at its start."""
         if self.identity_file.exists():
-            return dict(require_known_format(self.identity_file))
+            identity = dict(require_known_format(self.identity_file))
+            return {"id": secrets.token_hex(6)} | identity
         return {"format": FORMAT, "version": __version__, "id": secrets.token_hex(6)}
 
     def write_identity(self, identity: Mapping[str, Any]) -> None:
         write_atomically(self.identity_file, json.dumps(identity, indent=2) + "\n")
 
+    def begin_stretch(self) -> None:
+        """Takes away what the last process left that is no longer true."""
+        for path in (self.summary_file, *self.path.glob(f"*.safetensors{PARTIAL_SUFFIX}")):
+            path.unlink(missing_ok=True)
+
     def read_config(self) -> dict[str, Any]:
         """As plain data: nothing in a saved config is interpolated or instantiated."""
         self.read_identity()
         try:
-            return dict(yaml.safe_load(self.config_file.read_bytes()))
-        except (yaml.YAMLError, TypeError, ValueError) as error:
+            config = dict(yaml.safe_load(self.config_file.read_bytes()))
+            for section in ("agent", "env", "storage"):
+                if not isinstance(config.get(section), dict):
+                    raise ValueError(f"it has no {section} section")
+            return config
+        except (OSError, yaml.YAMLError, TypeError, ValueError) as error:
             problem = str(error).splitlines()[0]
             raise RlrefError(f"{self.config_file} is damaged ({problem}). Restore it.") from None
 
     def write_config(self, config: Mapping[str, Any]) -> None:
-        write_atomically(self.config_file, yaml.safe_dump(dict(config), sort_keys=False))
+        write_atomically(self.config_file, config_text(config))
 
     def write_summary(self, summary: Mapping[str, Any]) -> None:
         write_atomically(self.summary_file, json.dumps(summary, indent=2) + "\n")

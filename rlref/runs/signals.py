@@ -3,6 +3,8 @@
 import os
 import signal
 import threading
+from contextlib import suppress
+from time import monotonic
 from types import FrameType, TracebackType
 from typing import Any, Self
 
@@ -11,6 +13,8 @@ STOP_SIGNALS = tuple(
     for name in ("SIGINT", "SIGTERM", "SIGUSR1", "SIGUSR2", "SIGHUP")
     if hasattr(signal, name)
 )
+ECHO_SECONDS = 0.05
+"""Launchers such as `timeout` pass on a Ctrl-C that the process has already had."""
 
 
 class StopSignals:
@@ -18,6 +22,7 @@ class StopSignals:
 
     def __init__(self) -> None:
         self.received: int | None = None
+        self._first_ctrl_c_at: float | None = None
         self._previous: dict[int, Any] = {}
 
     def __enter__(self) -> Self:
@@ -36,7 +41,11 @@ class StopSignals:
     def _note(self, number: int, frame: FrameType | None) -> None:
         if self.received is None:
             self.received = number
-            if number == signal.SIGINT:
+        if number != signal.SIGINT:
+            return
+        if self._first_ctrl_c_at is None:
+            self._first_ctrl_c_at = monotonic()
+            with suppress(OSError):  # in `rlref train 2>&1 | tee`, the same Ctrl-C has ended tee
                 os.write(2, b"\nSaving, then stopping. Press Ctrl-C again to stop at once.\n")
-        elif number == signal.SIGINT:
+        elif monotonic() - self._first_ctrl_c_at > ECHO_SECONDS:
             raise KeyboardInterrupt

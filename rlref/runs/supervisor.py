@@ -35,11 +35,6 @@ class Outputs:
         if self.wandb is not None:
             self.wandb.log(step, row)
 
-    def close(self, status: str, wait: bool) -> None:
-        self.progress.close()
-        if self.wandb is not None:
-            self.wandb.close({"finished": 0, "failed": 1, "interrupted": 255}[status], wait)
-
 
 @dataclass
 class History:
@@ -50,6 +45,7 @@ class History:
     eval_return: float | None = None
     metrics_bytes: int = 0
     wall_seconds: float = 0.0
+    part_seconds: dict[str, float] = field(default_factory=dict)
     exact: bool = True  # no resume so far has departed from the unbroken run
 
 
@@ -65,11 +61,13 @@ class Supervisor:
     watch: MemoryWatch | None
     history: History
     started_at: float  # on the monotonic clock, set back by the time of earlier stretches
+    config_text: str = ""  # each checkpoint records the settings that led to it
     memory: MemoryLimits = field(default_factory=MemoryLimits)
     out_of_memory: str | None = None
 
     def run(self) -> bool:
         """Trains until the run is finished (True) or has to stop (False). Either way, it saves."""
+        self.trainer.seconds |= self.history.part_seconds
         self._saved_step = self._timed_step = self.trainer.step
         self._saved_at = self._timed_at = monotonic()
         # A run that stopped in mid-evaluation takes it up again before it steps.
@@ -150,7 +148,12 @@ class Supervisor:
         policy = policy_to_bytes(self.policy, step, score)  # refuses non-finite weights
         history.metrics_bytes = self.outputs.file.sync()
         history.wall_seconds = monotonic() - self.started_at
-        state: State = {"trainer": self.trainer.state_dict(), "history": asdict(history)}
+        history.part_seconds = self.trainer.seconds
+        state: State = {
+            "trainer": self.trainer.state_dict(),
+            "history": asdict(history),
+            "config": self.config_text,
+        }
         checkpoints = Checkpoints(self.folder.checkpoints, self.settings.checkpoint.keep)
         checkpoints.save(step, state, {POLICY_FILE: policy})
         write_atomically(self.folder.policy_file, policy)

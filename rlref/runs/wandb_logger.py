@@ -1,5 +1,6 @@
-"""wandb, kept at arm's length: it runs in a thread of its own, so it can fail or stall harmlessly."""
+"""wandb at arm's length: in a thread of its own, it can fail or stall harmlessly."""
 
+import atexit
 import logging
 import netrc
 import os
@@ -8,15 +9,19 @@ import threading
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 from urllib.parse import urlsplit
 
+import psutil
+
+from rlref.errors import Interrupted
 from rlref.settings.schema import WandbSettings
 
 log = logging.getLogger(__name__)
 
 QUEUED_ROWS = 10_000
 FINISH_SECONDS = 30.0
+ABANDON_SECONDS = 1.0
 
 
 def choose_mode(requested: str) -> str:
@@ -68,7 +73,7 @@ class WandbLogger:
             "entity": settings.entity,
             "group": group,
             "config": dict(config),
-            "resume": "allow" if mode == "online" else None,
+            "resume": "allow",
             "reinit": "create_new",
         }
         if mode == "offline":
@@ -86,7 +91,11 @@ class WandbLogger:
     def _work(self, options: dict[str, Any]) -> None:
         run, wandb = None, self._wandb
         try:
-            run = wandb.init(**options, settings=wandb.Settings(silent=True, console="off"))
+            settings: dict[str, Any] = {"silent": True, "console": "off"}
+            if "finish_timeout_raises" in getattr(wandb.Settings, "model_fields", ()):
+                # Lets wandb close its own file in good order when only the network has stalled.
+                settings |= {"finish_timeout": 0.8 * FINISH_SECONDS, "finish_timeout_raises": True}
+            run = wandb.init(**options, settings=wandb.Settings(**settings))
             # wandb drops rows whose own step goes back, as it does after a resume.
             run.define_metric("step")
             run.define_metric("*", step_metric="step")
@@ -123,9 +132,29 @@ class WandbLogger:
         if not self._broken:
             self._queue.put_nowait(row)
 
-    def close(self, exit_code: int, wait: bool = True) -> None:
-        if self._thread.is_alive():
-            self._queue.put_nowait(exit_code)
-            self._thread.join(FINISH_SECONDS if wait else 0)
-            if wait and self._thread.is_alive():
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type | None, error: BaseException | None, trace: object) -> None:
+        """Ends wandb's run as finished, stopped or failed, as the block ended."""
+        stopped = isinstance(error, KeyboardInterrupt)
+        self._queue.put_nowait(255 if stopped else int(error is not None))
+        atexit.register(self._abandon)
+        if self._thread.is_alive() and (not stopped or isinstance(error, Interrupted)):
+            self._thread.join(FINISH_SECONDS)
+            if self._thread.is_alive():
                 self._give_up(f"has stalled for {FINISH_SECONDS:.0f} s")
+        if not self._thread.is_alive():
+            atexit.unregister(self._abandon)
+
+    def _abandon(self) -> None:
+        """Runs before wandb's own exit hook, which would wait for a stalled service for ever."""
+        self._broken = True
+        self._thread.join(ABANDON_SECONDS)
+        if self._thread.is_alive():
+            with suppress(psutil.Error):
+                for child in psutil.Process().children():
+                    if child.name().startswith("wandb-core"):
+                        child.kill()
+            with suppress(Exception):
+                self._wandb.teardown()

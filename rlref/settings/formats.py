@@ -18,9 +18,10 @@ def require_known_format(
     if description is None:
         try:
             description = dict(json.loads(file.read_bytes()))
-            int(description["format"])
-        except (OSError, ValueError, KeyError, TypeError) as error:
+        except (OSError, ValueError, TypeError) as error:
             raise RlrefError(f"{file} is damaged ({error}). Restore it from a copy.") from None
+    if type(description.get("format")) is not int:
+        raise RlrefError(f"{file} is damaged (it has no format number). Restore it from a copy.")
     if description["format"] > FORMAT:
         raise RlrefError(
             f"{file} has format {description['format']}, from a newer rlref; this one "
