@@ -1,0 +1,132 @@
+"""rlref beside Stable-Baselines3 and SBX on the same work. Needs the `benchmark` extra, and Linux.
+
+Run it on an idle machine. docs/performance.md has the method and the results.
+"""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from statistics import median
+from time import perf_counter
+from typing import Any
+
+from speed_workloads import WORKLOADS, rlref_words
+
+from rlref.runs.limits import usable_cores
+
+HERE = Path(__file__).resolve().parent
+PARTS = ("envs", "acting", "storage", "learning")
+OFFLINE = {"WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false"} | {
+    f"WANDB_X_DISABLE_{name}": "true" for name in ("STATS", "META", "MACHINE_INFO", "VIEWER")
+}
+Result = dict[str, Any]
+
+
+def timed_process(words: list[str], cache: Path) -> tuple[Result, str]:
+    caches = {"TORCHINDUCTOR_CACHE_DIR": str(cache), "JAX_COMPILATION_CACHE_DIR": str(cache)}
+    caches |= {"JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0", "TMPDIR": str(cache)}
+    with tempfile.TemporaryFile("w+") as output:
+        start = perf_counter()
+        process = subprocess.Popen(
+            [sys.executable, *words], stdout=output, env=os.environ | OFFLINE | caches
+        )
+        _, status, usage = os.wait4(process.pid, 0)
+        seconds, process.returncode = perf_counter() - start, status
+        if status:
+            raise SystemExit(f"Failed: {' '.join(words)}")
+        output.seek(0)
+        return {"seconds": seconds, "peak_mb": usage.ru_maxrss * 1024 / 1e6}, output.read()
+
+
+def run_rlref(name: str, device: str, cache: Path) -> Result:
+    with tempfile.TemporaryDirectory() as folder:
+        words = [
+            *rlref_words(WORKLOADS[name]),
+            "compile=true",
+            f"device={device}",
+            f"run_dir={folder}",
+        ]
+        result, _ = timed_process([str(HERE.parent / "train.py"), *words], cache)
+        rows = map(json.loads, Path(folder, "metrics.jsonl").read_text().splitlines())
+        first, *_, last = (row for row in rows if "time/envs_seconds" in row)
+        result["threads"] = json.loads(Path(folder, "summary.json").read_text())["threads"]
+    seconds = last["time/wall_seconds"] - first["time/wall_seconds"]
+    for part in PARTS:
+        result[part] = (last[f"time/{part}_seconds"] - first[f"time/{part}_seconds"]) / seconds
+    return result | {"steps_per_second": (last["step"] - first["step"]) / seconds}
+
+
+def run_peer(library: str, name: str, threads: int, device: str, cache: Path) -> Result:
+    words = [str(HERE / "speed_peer.py"), library, name, str(threads), device]
+    result, output = timed_process(words, cache)
+    return result | {"threads": threads, "steps_per_second": float(output.split()[-1])}
+
+
+def measure(name: str, repeats: int, device: str) -> dict[str, list[Result]]:
+    """Each library's runs, taken in turn. The first of each has an empty compile cache."""
+    runs: dict[str, list[Result]] = {library: [] for library in ("rlref", *WORKLOADS[name].peers)}
+    with tempfile.TemporaryDirectory() as caches:
+        for _ in range(repeats):
+            for library, done in runs.items():
+                counts = [done[0]["threads"]] if done else sorted({1, usable_cores()})
+                trials = []
+                for threads in [0] if library == "rlref" else counts:
+                    (cache := Path(caches, f"{library}-{threads}")).mkdir(exist_ok=True)
+                    if library == "rlref":
+                        trials.append(run_rlref(name, device, cache))
+                    else:
+                        trials.append(run_peer(library, name, threads, device, cache))
+                done.append(max(trials, key=lambda trial: trial["steps_per_second"]))
+                print(name, library, f"{done[-1]['steps_per_second']:.0f} steps/s", file=sys.stderr)
+    return runs
+
+
+def tables(results: dict[str, dict[str, list[Result]]]) -> str:
+    def middle(runs: list[Result], key: str) -> float:
+        return float(median(run[key] for run in runs))
+
+    speeds = [
+        "| Workload | Library | Threads | Steps/s (range) | rlref is | Cold, s | Warm, s | Peak, MB |",
+        "|---|---|--:|--:|--:|--:|--:|--:|",
+    ]
+    shares = [f"| Workload | {' | '.join(PARTS).title()} |", "|---|--:|--:|--:|--:|"]
+    for name, libraries in results.items():
+        ours = libraries["rlref"]
+        for library, runs in libraries.items():
+            each = [run["steps_per_second"] for run in runs]
+            ratio = middle(ours, "steps_per_second") / median(each)
+            speeds.append(
+                f"| {name} | {library} | {runs[0]['threads']} "
+                f"| {median(each):,.0f} ({min(each):,.0f} to {max(each):,.0f}) "
+                f"| {'' if runs is ours else f'{ratio:.2f}x'} | {runs[0]['seconds']:.0f} "
+                f"| {middle(runs[1:], 'seconds'):.0f} | {middle(runs[1:], 'peak_mb'):.0f} |"
+            )
+        shares.append(f"| {name} | {' | '.join(f'{middle(ours, part):.0%}' for part in PARTS)} |")
+    return "\n".join([*speeds, "", *shares])
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
+    parser.add_argument("--repeats", type=int, choices=range(2, 10), default=3)
+    parser.add_argument("--device", help="by default cuda if there is one, else cpu")
+    parser.add_argument("--data", type=Path, help="a JSON file in which to keep every run")
+    args = parser.parse_args()
+    if args.device is None:
+        # In a child, as a process's peak memory counts that of the parent it was forked from.
+        probe = "import sys, torch; sys.exit(torch.cuda.is_available())"
+        args.device = "cuda" if subprocess.call([sys.executable, "-c", probe]) else "cpu"
+    results = json.loads(args.data.read_text()) if args.data and args.data.exists() else {}
+    for name in args.workloads:
+        results[name] = measure(name, args.repeats, args.device)
+        if args.data:
+            args.data.write_text(json.dumps(results, indent=1) + "\n")
+    print(tables(results))
+
+
+if __name__ == "__main__":
+    main()

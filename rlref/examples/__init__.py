@@ -1,0 +1,1 @@
+"""Envs that the example configs use."""
