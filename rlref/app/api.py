@@ -11,7 +11,7 @@ from omegaconf import DictConfig, OmegaConf
 
 from rlref.app import continuation
 from rlref.app.composition import asks_for_sweep, chosen_settings, compose
-from rlref.app.job import Job, new_run_folder, planned_folder
+from rlref.app.job import RUNS, Job, leaving_nothing_empty, new_run_folder, planned_folder
 from rlref.app.request import Request, parse_request
 from rlref.app.resolve import resolve
 from rlref.errors import RlrefError
@@ -76,8 +76,9 @@ def _refuse_sweep_settings(request: Request, config: DictConfig) -> None:
 
 
 def run_job(settings: Settings, job: Job) -> TrainResult:
-    with job.signals:
-        return train_in_folder(settings, job, planned_folder(settings))
+    planned = planned_folder(settings)
+    with job.signals, leaving_nothing_empty(planned or RUNS):
+        return train_in_folder(settings, job, planned)
 
 
 def train_in_folder(settings: Settings, job: Job, planned: Path | None) -> TrainResult:

@@ -18,7 +18,7 @@ from hydra.types import RunMode
 from omegaconf import MISSING, DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from rlref.app.conf_files import CONF, GROUPS, UserConfigSource, read_builtin
+from rlref.app.conf_files import CONF, GROUPS, YamlSource, read_builtin
 from rlref.app.request import Request, option_named
 from rlref.errors import RlrefError, missing_extra
 from rlref.settings.parsing import Flat, all_keys, flatten, is_section, unflatten, unknown_key
@@ -38,10 +38,10 @@ def open_hydra(request: Request) -> Iterator[tuple[Hydra, str]]:
     primary = _primary(request)
     for name, content in request.env_options.items():
         store.store(name, content, group="env")
-    search_path = create_config_search_path(str(CONF))
-    SourcesRegistry.instance().register(UserConfigSource)
+    search_path = create_config_search_path(f"{YamlSource.scheme()}://{CONF}")
+    SourcesRegistry.instance().register(YamlSource)
     for folder in request.config_dirs:
-        path = f"{UserConfigSource.scheme()}://{folder}"
+        path = f"{YamlSource.scheme()}://{folder}"
         search_path.prepend("user", path, anchor=SearchPathQuery(provider="schema"))
     outer = GlobalHydra.instance().hydra  # the caller's own Hydra app, if any
     GlobalHydra.instance().clear()
@@ -60,7 +60,7 @@ def _primary(request: Request) -> str:
     file = Path(request.config_name)
     if not file.is_absolute():
         return request.config_name
-    source = UserConfigSource("user", str(file.parent))
+    source = YamlSource("user", str(file.parent))
     theirs: Any = OmegaConf.to_container(source.load_config(file.name).config)
     ours = read_builtin("config") or {}
     listed = theirs.pop("defaults", None) or []
@@ -106,7 +106,9 @@ def _reworded(error: BaseException) -> RlrefError:
             f"{match[1]} lists several values. To sweep over them, add -m (and leave out --cfg "
             "job); for a list, use [a,b]."
         )
-    if match := re.search(rf"Could not find 'hydra/launcher/({'|'.join(_LAUNCHER_EXTRAS)})'", text):
+    if match := re.search(
+        rf"not (?:find|load) 'hydra/launcher/({'|'.join(_LAUNCHER_EXTRAS)})'", text
+    ):
         return missing_extra("This launcher", _LAUNCHER_EXTRAS[match[1]])
     # Hydra's own advice for a misspelt key is to add it with a +.
     if match := re.search(r"Could not override '(hydra\.[\w.]+)'", text):

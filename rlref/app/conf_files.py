@@ -38,12 +38,16 @@ def decode(content: bytes) -> str:
         return content.decode("cp1252", errors="replace")
 
 
-class UserConfigSource(FileConfigSource):
+class YamlSource(FileConfigSource):
     """Hydra's own source takes only UTF-8, and misses `# @package` after a byte-order mark."""
 
     @staticmethod
     def scheme() -> str:
-        return "userfile"
+        return "yaml"
+
+    def is_group(self, config_path: str) -> bool:
+        """`recipe` is a key. Hydra would take recipe=paper for the choice of a file."""
+        return config_path != "recipe" and bool(super().is_group(config_path))
 
     def load_config(self, config_path: str) -> ConfigResult:
         path = Path(self.path, config_path)

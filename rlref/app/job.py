@@ -3,6 +3,8 @@
 import os
 import re
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from itertools import count
 from pathlib import Path
@@ -63,6 +65,18 @@ def new_folder(stem: str, parent: Path = RUNS) -> Path:
             if not os.path.lexists(path):
                 raise cannot_write(path, error) from None
     return path
+
+
+@contextmanager
+def leaving_nothing_empty(folder: Path) -> Iterator[None]:
+    """Afterwards, removes whichever of `folder` and its parents are both new and empty."""
+    new = [path for path in (folder, *folder.parents) if not os.path.lexists(path)]
+    try:
+        yield
+    finally:
+        for path in new:
+            with suppress(OSError):
+                path.rmdir()
 
 
 def new_run_folder(settings: Settings) -> Path:

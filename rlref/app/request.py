@@ -160,8 +160,11 @@ def _translate(word: str, request: Request) -> str:
     files = options(key, request.config_dirs) if re.fullmatch(r"\w[\w/-]*", key) else []
     if files and (prefix or key not in all_keys()):  # a group of the user's own
         return f"{prefix}{key}={value}"
-    if value in files:
-        log.warning(f"{word} sets that key, and does not read {key}/{value}.yaml; +{word} does.")
+    if files:
+        raise RlrefError(
+            f"Your folder {key}/ hides the setting of that name. To read one of its files, write "
+            f"+{key}={files[0]}; to set {key}, do so inside that file."
+        )
     if key in _TEXT_KEYS and not is_literal and value != "null":
         value = ",".join(map(quoted, values))
     if key.startswith(("hydra.", "hydra/")):

@@ -20,7 +20,7 @@ from omegaconf import DictConfig, OmegaConf
 
 from rlref.app.composition import open_hydra
 from rlref.app.invocation import command_line
-from rlref.app.job import new_folder
+from rlref.app.job import leaving_nothing_empty, new_folder
 from rlref.app.request import Request, quoted
 from rlref.app.sweep_job import Board, Outcome, SweepJob, Task
 from rlref.app.sweep_launch import Dispatcher
@@ -30,6 +30,8 @@ from rlref.runs.signals import StopSignals
 
 log = logging.getLogger(__name__)
 
+NOTES = ".sweeps"  # Hydra's record of each sweep, the board, and submitit's logs
+
 
 def run_sweep(request: Request) -> int:
     """Returns the exit status."""
@@ -37,21 +39,21 @@ def run_sweep(request: Request) -> int:
         config = hydra.compose_config(primary, request.overrides, RunMode.MULTIRUN)
         _refuse_what_moves_the_jobs(config)
         planner = Planner(config, hydra.config_loader)
-        existing = next(filter(os.path.exists, (planner.home, *planner.home.parents)))
-        notes = new_folder("sweep", planner.home / ".sweeps")
-        sweep = Sweep(planner, Task(Board(notes)))
-        try:
-            overrides = [*request.overrides, f"hydra.sweep.dir={quoted(str(notes))}"]
-            sweep.run(hydra, hydra.compose_config(primary, overrides, RunMode.MULTIRUN), primary)
-        except KeyboardInterrupt:
-            if sweep.stop_signal is None:
-                raise
-        finally:
-            if not sweep.launched:
-                shutil.rmtree(notes, ignore_errors=True)
-                _remove_if_empty(notes.parent, existing)
-            if planner.new_parent is not None:
-                _remove_if_empty(planner.new_parent, planner.new_parent.parent)
+        with leaving_nothing_empty(planner.home / NOTES):
+            notes = new_folder("sweep", planner.home / NOTES)
+            sweep = Sweep(planner, Task(Board(notes)))
+            try:
+                words = [*request.overrides, f"hydra.sweep.dir={quoted(str(notes))}"]
+                sweep.run(hydra, hydra.compose_config(primary, words, RunMode.MULTIRUN), primary)
+            except KeyboardInterrupt:
+                if sweep.stop_signal is None:
+                    raise
+            finally:
+                if not sweep.launched:
+                    shutil.rmtree(notes, ignore_errors=True)
+                if planner.new_parent is not None:
+                    with suppress(OSError):
+                        planner.new_parent.rmdir()  # if no job got as far as its first step
     _conclude(planner, request, sweep.stop_signal is not None)
     if sweep.stop_signal is not None:
         return 128 + sweep.stop_signal
@@ -139,13 +141,6 @@ def _refuse_what_moves_the_jobs(config: DictConfig) -> None:
         raise RlrefError(
             "Leave hydra.job.chdir out: jobs find their files from the current folder."
         )
-
-
-def _remove_if_empty(folder: Path, up_to: Path) -> None:
-    with suppress(OSError):
-        while folder != up_to:
-            folder.rmdir()
-            folder = folder.parent
 
 
 def _conclude(planner: Planner, request: Request, stopped: bool) -> None:

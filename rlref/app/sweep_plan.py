@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from hydra.core.config_loader import ConfigLoader
 from hydra.core.hydra_config import HydraConfig
@@ -31,7 +32,8 @@ class Planner:
         self._config, self._loader = config, loader
         self.jobs: list[SweepJob] = []
         self.new_parent: Path | None = None  # made if the command names no place for its jobs
-        given = OverridesParser.create(loader).parse_overrides(list(config.hydra.overrides.task))
+        words: Any = OmegaConf.to_container(config.hydra.overrides.task)
+        given = OverridesParser.create(loader).parse_overrides(words)
         self._fixed_keys = {
             item.get_key_element() for item in given if not item.is_sweep_override()
         }

@@ -96,6 +96,8 @@ def unknown_key(dotted: str, known: Sequence[str]) -> RlrefError:
             f"{dotted} holds keys, not a name. To choose one in this file, begin it with "
             f"`defaults: [override /{dotted}: NAME]`."
         )
+    if dotted.startswith("example."):
+        return RlrefError("An example's file must begin with the line `# @package _global_`.")
     if inside:
         return RlrefError(f"{dotted} is a section. Set one of its keys: {', '.join(inside)}.")
     familiar = _OTHER_NAMES.get(name.replace("-", "_"))

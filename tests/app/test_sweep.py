@@ -8,7 +8,9 @@ import weakref
 
 import pytest
 import yaml
-from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
+from hydra.core.config_store import ConfigStore
+from hydra.core.plugins import Plugins
+from hydra.plugins.sweeper import Sweeper
 
 from rlref.app import build, sweep
 from rlref.runs.checkpoints import Checkpoints
@@ -97,9 +99,6 @@ def test_a_bad_sweep_gets_one_message_and_leaves_nothing(
 
 @pytest.mark.parametrize(("launcher", "extra"), [("joblib", "joblib"), ("slurm", "slurm")])
 def test_a_missing_launcher_names_its_extra(run_sweep, monkeypatch, launcher, extra):
-    from hydra.core.config_store import ConfigStore
-    from hydra.core.plugins import Plugins
-
     Plugins.instance()  # a plugin is present by having stored its config
     for name in ("joblib.yaml", "submitit_slurm.yaml"):
         monkeypatch.delitem(ConfigStore.instance().repo["hydra"]["launcher"], name)
@@ -134,8 +133,9 @@ def test_each_job_frees_its_storage_before_the_next_even_if_it_fails(run_sweep, 
 
 
 def test_the_sweeper_gets_each_final_score(run_sweep, here, monkeypatch):
-    returned, original = [], BasicSweeper.sweep
-    monkeypatch.setattr(BasicSweeper, "sweep", lambda *a, **k: returned.extend(original(*a, **k)))
+    (basic,) = [s for s in Plugins.instance().discover(Sweeper) if s.__name__ == "BasicSweeper"]
+    returned, original = [], basic.sweep
+    monkeypatch.setattr(basic, "sweep", lambda *a, **k: returned.extend(original(*a, **k)))
     for _ in ("trained", "found finished"):
         run_sweep("experiment=x agent.gamma=0.9,2 total_steps=40 hydra.sweeper.max_batch_size=1")
         scores = [result.return_value for batch in returned for result in batch]
