@@ -90,7 +90,7 @@ def tables(results: dict[str, dict[str, list[Result]]]) -> str:
         return float(median(run[key] for run in runs))
 
     speeds = [
-        "| Workload | Library | Threads | Steps/s (range) | rlref is | Cold, s | Warm, s | Peak, MB |",
+        "| Workload | Library | Threads | Steps/s | rlref is | Cold, s | Warm, s | Peak, MB |",
         "|---|---|--:|--:|--:|--:|--:|--:|",
     ]
     shares = [f"| Workload | {' | '.join(PARTS).title()} |", "|---|--:|--:|--:|--:|"]

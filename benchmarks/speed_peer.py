@@ -1,4 +1,4 @@
-"""One workload on one peer: speed_peer.py LIBRARY WORKLOAD THREADS DEVICE. Prints steps per second."""
+"""Prints one peer's steps per second: speed_peer.py LIBRARY WORKLOAD THREADS DEVICE."""
 
 import os
 import sys

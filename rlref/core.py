@@ -138,5 +138,5 @@ def restore_array(out: np.ndarray, saved: np.ndarray | SavedArray) -> None:
 
 
 def committed_zeros(shape: int | tuple[int, ...], dtype: Any) -> np.ndarray:
-    """Zeros whose pages are taken now. np.zeros takes them on first use, which looks like a leak."""
+    """Zeros whose pages are taken now. np.zeros takes them on use, which looks like a leak."""
     return np.full(shape, 0, dtype)

@@ -12,7 +12,7 @@ from rlref.settings.schema import AgentSettings
 
 
 class Objective(nn.Module):
-    """`forward(*batch)` gives the loss, one scalar per name in `metrics`, and priorities or None."""
+    """`forward(*batch)` gives the loss, a scalar per name in `metrics`, and priorities or None."""
 
     metrics: tuple[str, ...]
 

@@ -63,7 +63,7 @@ class Runtime:
                 reason = f"{type(error).__name__}: {str(error).strip()[:200]}".splitlines()[0]
                 if self.must_compile:
                     raise RlrefError(
-                        f"Compiling failed ({reason}). Install a C++ compiler, or set compile=false."
+                        f"Compiling failed ({reason}). Set compile=false to run eagerly."
                     ) from None
                 log.warning(f"Compiling failed ({reason}), so this run goes on eagerly.")
                 self.compile = False

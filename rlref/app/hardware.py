@@ -80,7 +80,7 @@ def _has_compiler() -> bool:
 
 @contextmanager
 def tuned_process(settings: Settings) -> Iterator[None]:
-    """Sets torch's process-wide switches, and puts them back for a notebook or the next job."""
+    """Sets torch's process-wide switches, and puts them back afterwards."""
     threads, matmul = torch.get_num_threads(), torch.backends.cuda.matmul.allow_tf32
     convolution = torch.backends.cudnn.allow_tf32
     libc = ctypes.CDLL(None) if sys.platform == "linux" else None

@@ -43,5 +43,5 @@ def quantile_huber(quantiles: Tensor, target: Tensor) -> Tensor:
 
 
 def clipped_surrogate(ratio: Tensor, advantage: Tensor, clip: Tensor) -> Tensor:
-    """-min(r A, clip(r, 1 - eps, 1 + eps) A) (Schulman et al. 2017, eq. 7); ratio, advantage [B]."""
+    """-min(r A, clip(r, 1 - eps, 1 + eps) A) (Schulman et al. 2017, eq. 7); r and A are [B]."""
     return -torch.minimum(ratio * advantage, ratio.clamp(1 - clip, 1 + clip) * advantage)

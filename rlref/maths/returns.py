@@ -1,4 +1,4 @@
-"""Returns and advantages. A truncation bootstraps from its own successor; a termination does not."""
+"""Returns and advantages. A truncation bootstraps from its successor; a termination does not."""
 
 import numpy as np
 

@@ -63,7 +63,7 @@ class QNetwork(nn.Module):
         self.register_buffer("support", torch.linspace(-1, 1, self.body.atoms))
 
     def expectation(self, outputs: Tensor) -> Tensor:
-        """Q-values [...] from outputs [..., K]: logits over the support, or equally likely values."""
+        """Q-values from outputs [..., K]: logits over the support, or equally likely values."""
         if self._categorical:
             return (outputs.softmax(dim=-1) * self.support).sum(dim=-1)
         return outputs.mean(dim=-1)

@@ -20,7 +20,8 @@ RAINBOW = (
     f"agent=rainbow env=cartpole {MOVING} total_steps=240 env.num_envs=4 storage.warmup_steps=40 "
     "storage.steps_per_update=8 agent.target_every_steps=50 agent.atoms=11"
 )
-PPO = f"agent=ppo {MOVING} env.num_envs=2 storage.rollout_steps=16 agent.epochs=2 agent.clip_end_fraction=0.1"
+PPO = f"agent=ppo {MOVING} env.num_envs=2 storage.rollout_steps=16 agent.epochs=2"
+PPO += " agent.clip_end_fraction=0.1"
 
 
 def assert_close_runs(fast, reference):
@@ -38,7 +39,7 @@ def test_compiled_rainbow_matches_eager_and_resumes_exactly():
     unbroken = weights(fast)
     assert_close_runs(fast, trained(RAINBOW))
     fast.load_state_dict(halfway)
-    assert list(fast.run(240))[0] == 124
+    assert list(fast.run(240)) == list(range(124, 241, 4))
     np.testing.assert_equal(weights(fast), unbroken)
 
 

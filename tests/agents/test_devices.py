@@ -8,7 +8,8 @@ import rlref
 from tests.agents.parts import random_batch, trained, trainer_for, weights
 from tests.support import train
 
-REPLAY = "total_steps=64 env.num_envs=4 storage.warmup_steps=48 storage.steps_per_update=8 storage.capacity=200"
+REPLAY = "total_steps=64 env.num_envs=4 storage.warmup_steps=48 storage.steps_per_update=8"
+REPLAY += " storage.capacity=200"
 ROLLOUT = "agent=ppo total_steps=32 env.num_envs=2 storage.rollout_steps=8 agent.epochs=1"
 RUNS = [
     f"agent=dqn env=cartpole agent.target_tau=0.1 {REPLAY}",

@@ -81,7 +81,8 @@ def naive_loss(head, prediction, successor, reward, discount):
 @pytest.mark.parametrize(("double", "dueling"), list(itertools.product([False, True], repeat=2)))
 def test_every_combination_makes_the_update_of_the_papers(head, noise, double, dueling):
     switches = f"agent.double={double} agent.dueling={dueling} {HEADS[head]} {NOISES[noise]}"
-    words = f"{PLAIN_SGD} {switches} agent.activation=relu agent.normalize_obs=false storage.prioritized=true"
+    words = f"{PLAIN_SGD} {switches} storage.prioritized=true"
+    words += " agent.activation=relu agent.normalize_obs=false"
     agent = scrambled(trainer_for(words).agent)
     agent.network.inputs.scale.fill_(1)
     online, target = copy.deepcopy(agent.network.body), agent._objective.target
@@ -197,7 +198,8 @@ def test_statistics_freeze_after_the_warm_up():
 def test_targets_beyond_the_support_are_warned_of_once(v_max, warnings, caplog):
     trainer = trainer_for(
         f"agent=c51 env=tests.toys:Loop agent.gamma=0.9 agent.v_min=0 agent.v_max={v_max} "
-        "agent.lr=0.02 agent.target_every_steps=20 storage.warmup_steps=0 storage.steps_per_update=4"
+        "agent.lr=0.02 agent.target_every_steps=20 "
+        "storage.warmup_steps=0 storage.steps_per_update=4"
     )
     for step in trainer.run(800):
         if step % 200 == 0:

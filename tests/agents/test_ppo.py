@@ -36,7 +36,8 @@ def test_later_epochs_report_the_policys_movement():
 
 
 def test_learning_rate_and_clip_anneal_over_the_budget():
-    words = "total_steps=64 agent.lr=0.004 agent.lr_end_fraction=0 agent.clip=0.2 agent.clip_end_fraction=0.5"
+    words = "total_steps=64 agent.lr=0.004 agent.lr_end_fraction=0"
+    words += " agent.clip=0.2 agent.clip_end_fraction=0.5"
     rows = flushes(trainer_for(f"{ROLLOUT} {words}"), 64)
     assert [row["train/lr"] for row in rows] == pytest.approx([0.004, 0.003, 0.002, 0.001])
     assert [row["train/clip"] for row in rows] == pytest.approx([0.2, 0.175, 0.15, 0.125])
