@@ -39,6 +39,16 @@ from rlref.units import format_seconds
 log = logging.getLogger(__name__)
 
 
+def _what_ran_out(error: Exception) -> str | None:
+    """Only CUDA's own allocator has an error class for this; the others have only their words."""
+    if isinstance(error, MemoryError) or "DefaultCPUAllocator" in str(error):
+        return "This process"
+    words = ("MPS backend out of memory", "CUDA error: out of memory", "STATUS_ALLOC_FAILED")
+    if isinstance(error, torch.OutOfMemoryError) or any(word in str(error) for word in words):
+        return "The GPU"
+    return None
+
+
 class Run:
     def __init__(
         self, requested: Settings, saved: Settings | None, folder: RunFolder, job: Job
@@ -57,8 +67,9 @@ class Run:
             cleanup.enter_context(tuned_process(self.settings))
             try:
                 return self._supervise(self._assemble(cleanup))
-            except (torch.OutOfMemoryError, MemoryError) as error:
-                where = "This process" if isinstance(error, MemoryError) else "The GPU"
+            except (RuntimeError, MemoryError) as error:
+                if (where := _what_ran_out(error)) is None:
+                    raise
                 raise RlrefError(
                     f"{where} ran out of memory. With more memory free, or with device=cpu, the "
                     f"run continues from its last save: {self._resume_command()}\nA new run needs "

@@ -16,11 +16,11 @@ from rlref.policy.loading import policy_to_bytes, read_policy_file, require_fini
 from rlref.policy.policy import Policy
 from rlref.policy.video import recording_simulator
 from rlref.runs.folder import RunFolder
+from rlref.runs.memory_plan import evaluation_envs
 from rlref.settings.schema import Settings
 
 log = logging.getLogger(__name__)
 
-MAX_PARALLEL_GAMES = 10
 KEPT_VIDEOS = 10
 
 
@@ -28,13 +28,7 @@ class Evaluator:
     def __init__(self, policy: Policy, settings: Settings, folder: RunFolder) -> None:
         self._policy, self._settings, self._folder = policy, settings, folder
         self._maker, self._cap = evaluation_env(policy.maker, settings.eval.max_episode_steps)
-        # A user's env may be costly to hold, so it gets no more copies than it has in training.
-        copies = (
-            MAX_PARALLEL_GAMES
-            if settings.env.game
-            else min(settings.env.num_envs, MAX_PARALLEL_GAMES)
-        )
-        self._copies = min(copies, settings.eval.episodes)
+        self._copies = evaluation_envs(settings)
         self._simulators: list[Simulator] = []
         self._best_return = -float("inf")
         if folder.best_file.exists():

@@ -80,7 +80,10 @@ class Supervisor:
         return self._finished(self.trainer.step)
 
     def _stop_requested(self) -> bool:
-        return self.signals.received is not None
+        """Evaluations ask too: they can be long, and an env that leaks also leaks in them."""
+        if self.watch is not None and self.out_of_memory is None:
+            self.out_of_memory = self.watch.look(self.trainer.step, self.trainer.storage.nbytes)
+        return self.signals.received is not None or self.out_of_memory is not None
 
     def _finished(self, step: int) -> bool:
         goal, score = self.settings.stop_at_return, self.history.eval_return
@@ -100,9 +103,7 @@ class Supervisor:
             if history.logged_step < step:
                 self._log(step)
             return False
-        if self.watch is not None:
-            self.out_of_memory = self.watch.look(step, self.trainer.storage.nbytes)
-        if self._stop_requested() or self.out_of_memory:
+        if self._stop_requested():
             return False
         seconds = settings.checkpoint.every_seconds
         overdue = 0 < seconds <= monotonic() - self._saved_at

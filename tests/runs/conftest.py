@@ -6,8 +6,7 @@ from unittest.mock import patch
 
 import pytest
 
-from tests.runs.harness import DQN, Process, stop_at
-from tests.support import train
+from tests.runs.harness import DQN, Process, stop_at, train
 
 
 @pytest.fixture(autouse=True)

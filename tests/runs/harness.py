@@ -9,6 +9,8 @@ import sys
 import time
 import zipfile
 from contextlib import contextmanager
+from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from unittest.mock import patch
 
@@ -17,8 +19,10 @@ import pytest
 
 import rlref
 from rlref.app import cli
+from rlref.app.api import run_job
+from rlref.app.job import Job
 from rlref.trainer import Trainer
-from tests.support import rows, train, with_quick_defaults
+from tests.support import rows, settings_of, with_quick_defaults
 
 SMALL = "agent.hidden=[8] agent.batch_size=16 env.num_envs=2 eval.max_episode_steps=30"
 SMALL += " agent.optimizer=adam agent.lr=0.003"
@@ -27,6 +31,15 @@ REPLAY += " storage.n_step=3 agent.target_every_steps=100"
 ROLLOUT = f"{SMALL} storage.rollout_steps=25 agent.epochs=1"
 DQN = f"agent=dqn env=cartpole {REPLAY} total_steps=400"
 PPO = f"agent=ppo env=cartpole {ROLLOUT} total_steps=400"
+
+
+_composed = cache(settings_of)
+
+
+def train(run_dir, words, env_factory=None):
+    """Composes the same words only once, since Hydra takes as long as one of these runs."""
+    settings = _composed(" ".join(with_quick_defaults(words)), env_factory)
+    return run_job(replace(settings, run_dir=str(run_dir)), Job(env_factory))
 
 
 class Crash(BaseException):

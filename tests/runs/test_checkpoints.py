@@ -27,8 +27,8 @@ from tests.runs.harness import (
     resume,
     saved_steps,
     summary,
+    train,
 )
-from tests.support import train
 
 
 def test_arrays_and_values_come_back(tmp_path):

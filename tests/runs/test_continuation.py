@@ -22,8 +22,8 @@ from tests.runs.harness import (
     rewrite_member,
     rows,
     stop_at,
+    train,
 )
-from tests.support import train
 
 
 def test_the_same_command_continues(stopped, unbroken):

@@ -17,8 +17,8 @@ from tests.runs.harness import (
     saved_steps,
     stop_at,
     summary,
+    train,
 )
-from tests.support import train
 
 AGENTS = ["dqn", "double_dqn", "noisy_dqn", "c51", "qr_dqn", "rainbow", "ppo"]
 ATARI = (

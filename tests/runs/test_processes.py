@@ -19,9 +19,10 @@ from tests.runs.harness import (
     resume,
     saved_steps,
     summary,
+    train,
     wait_until,
 )
-from tests.support import start, train, with_quick_defaults
+from tests.support import start, with_quick_defaults
 
 
 @pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGUSR1", "SIGUSR2", "SIGHUP"])

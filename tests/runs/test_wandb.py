@@ -1,0 +1,188 @@
+"""wandb for real, offline; and wandb at its worst."""
+
+import json
+import struct
+import sys
+import threading
+from contextlib import suppress
+from statistics import fmean
+from unittest.mock import Mock
+
+import psutil
+import pytest
+import wandb
+from wandb.proto.wandb_internal_pb2 import Record
+
+from rlref.runs import wandb_logger
+from rlref.runs.wandb_logger import choose_mode
+from tests.runs.harness import (
+    DQN,
+    assert_same_run,
+    crash_at,
+    resume,
+    rows,
+    stop_at,
+    summary,
+    train,
+    wait_until,
+)
+from tests.support import ROOT, with_quick_defaults
+
+OFFLINE = f"{DQN} wandb.mode=offline"
+BLOCK_BYTES, HEADER_BYTES = 32768, 7
+
+
+@pytest.fixture(autouse=True)
+def own_wandb_folders(tmp_path_factory, monkeypatch):
+    for name in ("WANDB_CACHE_DIR", "WANDB_CONFIG_DIR", "WANDB_DATA_DIR"):
+        monkeypatch.setenv(name, str(tmp_path_factory.getbasetemp() / "wandb-home"))
+
+
+@pytest.fixture
+def patient(monkeypatch):
+    monkeypatch.setattr(wandb_logger, "FINISH_SECONDS", 240)
+
+
+def read_records(path):
+    """An offline run is a LevelDB log of protobufs, which are split at the ends of its blocks."""
+    data, position, pieces = path.read_bytes(), HEADER_BYTES, b""
+    while position + HEADER_BYTES <= len(data):
+        if (left := -position % BLOCK_BYTES) < HEADER_BYTES:
+            position += left
+        _, size, kind = struct.unpack_from("<IHB", data, position)
+        position += HEADER_BYTES + size
+        pieces += data[position - size : position]
+        if kind in (1, 4):  # whole, or the last piece
+            yield Record.FromString(pieces)
+            pieces = b""
+
+
+def offline_runs(folder):
+    """For each stretch, its records by kind."""
+    stretches = []
+    for path in sorted(folder.glob("wandb/offline-run-*/*.wandb")):
+        stretches.append({})
+        for record in read_records(path):
+            kind = record.WhichOneof("record_type")
+            stretches[-1].setdefault(kind, []).append(getattr(record, kind))
+    return stretches
+
+
+def as_dict(items):
+    return {item.key or ".".join(item.nested_key): json.loads(item.value_json) for item in items}
+
+
+def history(stretch):
+    return [as_dict(row.item) for row in stretch["history"]]
+
+
+def test_an_offline_run_reads_back(patient, tmp_path):
+    train(tmp_path, f"{OFFLINE} wandb.project=trial wandb.group=trio log.every_steps=100")
+    (stretch,) = offline_runs(tmp_path)
+    run = stretch["run"][0]
+    assert (run.project, run.run_group, run.display_name) == ("trial", "trio", tmp_path.name)
+    config = as_dict(run.config.update)
+    assert (config["total_steps"], config["agent"]["hidden"]) == (400, [8])
+    assert ("*", "step") in [(metric.glob_name, metric.step_metric) for metric in stretch["metric"]]
+    assert stretch["exit"][0].exit_code == 0
+
+    local = [row for row in rows(tmp_path) if "episode/return" not in row]
+    assert [row["step"] for row in local] == [100, 200, 300, 400, 400]
+    for ours, theirs in zip(local, history(stretch), strict=True):
+        assert ours.items() <= theirs.items()
+    scores = [r["episode/return"] for r in rows(tmp_path, "episode/env") if 100 < r["step"] <= 200]
+    assert history(stretch)[1]["episode/return"] == pytest.approx(fmean(scores))
+    assert history(stretch)[1]["episode/count"] == len(scores)
+
+
+def test_a_resume_continues_the_same_run_and_another_job_has_its_own(patient, tmp_path):
+    stop_at(200, tmp_path / "a", f"{OFFLINE} log.every_steps=100")
+    resume(tmp_path / "a")
+    crash_at(10, tmp_path / "b", OFFLINE)
+    stretches = offline_runs(tmp_path / "a") + offline_runs(tmp_path / "b")
+    first, second, other = (stretch["run"][0].run_id for stretch in stretches)
+    assert first == second != other
+    assert [stretch["exit"][0].exit_code for stretch in stretches] == [255, 0, 1]
+    steps = [[row["step"] for row in history(stretch)] for stretch in stretches[:2]]
+    assert steps == [[100, 200], [300, 400, 400]]
+
+
+@pytest.mark.parametrize("call", ["init", "log", "finish"])
+@pytest.mark.parametrize("fault", ["failed", "has stalled"])
+def test_wandb_cannot_end_a_run(call, fault, unbroken, tmp_path, monkeypatch, caplog):
+    released = threading.Event()
+    fake = Mock()
+    fake.init.return_value = fake
+    getattr(fake, call).side_effect = (
+        OSError("no route") if fault == "failed" else lambda *_, **__: released.wait() and fake
+    )
+    monkeypatch.setattr(wandb, "init", fake.init)
+    monkeypatch.setattr(wandb_logger, "FINISH_SECONDS", 240 if fault == "failed" else 0.05)
+    monkeypatch.setattr(wandb_logger, "QUEUED_ROWS", 20 if fault != "failed" else 1000)
+    try:
+        assert train(tmp_path, OFFLINE).status == "finished"
+    finally:
+        released.set()
+    assert caplog.text.count(f"wandb {fault}") == 1
+    assert_same_run(unbroken(DQN), tmp_path)
+
+
+FREEZE_THE_SERVICE = """
+import sys, time, psutil, wandb
+from unittest.mock import patch
+from rlref.app import cli
+from rlref.runs import wandb_logger
+from tests.runs.harness import at_step, wait_until
+
+def freeze(trainer):
+    wait_until(lambda: log.called)
+    (service,) = [c for c in psutil.Process().children() if c.name().startswith("wandb-core")]
+    service.suspend()
+    print("frozen", service.pid, flush=True)
+
+wandb_logger.FINISH_SECONDS = 0.5
+with patch.object(wandb.Run, "log", autospec=True, side_effect=wandb.Run.log) as log:
+    with at_step(200, freeze), patch("rlref.report.single.plot_run"):
+        sys.exit(cli.main(sys.argv[1:]))
+"""
+
+
+def test_the_process_exits_though_wandbs_service_is_frozen(tmp_path, monkeypatch):
+    monkeypatch.delenv("WANDB_SERVICE", raising=False)  # or it would share that of the tests
+    words = ["train", *with_quick_defaults(OFFLINE), f"run_dir={tmp_path / 'run'}"]
+    with (tmp_path / "output").open("w") as output:
+        command = [sys.executable, "-c", FREEZE_THE_SERVICE, *words]
+        process = psutil.Popen(command, cwd=ROOT, stdout=output, stderr=output)
+    try:
+        wait_until(lambda: process.poll() is not None)
+    finally:
+        with suppress(psutil.Error):
+            for member in (*process.children(), process):
+                member.kill()
+    output = (tmp_path / "output").read_text()
+    assert process.returncode == 0, output
+    assert "frozen" in output and "Warning: wandb" in output and "Traceback" not in output
+    assert summary(tmp_path / "run")["status"] == "finished"
+
+
+@pytest.mark.parametrize(
+    ("requested", "variable", "logged_in", "mode"),
+    [
+        ("auto", None, False, "offline"),
+        ("auto", None, True, "online"),
+        ("auto", "offline", True, "offline"),
+        ("auto", "disabled", True, "disabled"),
+        ("online", None, False, "offline"),
+        ("offline", "online", True, "offline"),
+    ],
+)
+def test_the_mode_never_needs_a_prompt(requested, variable, logged_in, mode, tmp_path, monkeypatch):
+    for name in ("WANDB_MODE", "WANDB_API_KEY", "WANDB_IDENTITY_TOKEN_FILE"):
+        monkeypatch.delenv(name, raising=False)
+    if variable:
+        monkeypatch.setenv("WANDB_MODE", variable)
+    monkeypatch.setenv("WANDB_BASE_URL", "https://wandb.invalid")
+    monkeypatch.setenv("NETRC", str(tmp_path / "netrc"))
+    if logged_in:
+        (tmp_path / "netrc").write_text("machine wandb.invalid login user password made-up\n")
+    assert choose_mode(requested) == mode
