@@ -31,10 +31,11 @@ class Finding(NamedTuple):
 class Budget(NamedTuple):
     steps: int
     seconds: float
+    steps_if_it_ends: float = np.inf  # enough, once an episode has been seen to end
 
 
 THOROUGH = Budget(steps=10_000, seconds=20)
-QUICK = Budget(steps=2000, seconds=1)
+QUICK = Budget(steps=2000, seconds=1, steps_if_it_ends=300)
 MINIMAL = Budget(steps=1, seconds=0)  # for an env that is slow, or acts on the world
 
 
@@ -147,7 +148,8 @@ def _check_play(env: Env, maker: EnvMaker, budget: Budget) -> Iterator[Finding]:
             # A value that turns bad only later stops training then, with its env and step.
             fatal = non_finite and (budget == THOROUGH or step <= 1)
             found.setdefault(field, Finding(f"At step {step}, {problem}", fatal))
-        if step >= budget.steps or (step and monotonic() > deadline):
+        enough = step >= budget.steps or (ended and step >= budget.steps_if_it_ends)
+        if enough or (step and monotonic() > deadline):
             break
     yield from found.values()
     if maker.settings.episodic_life and not has_lives:

@@ -110,6 +110,37 @@ class Cue(Toy):
         return self._base_pay + 0.1 * self._pay * float(merit), self.t >= 10, False
 
 
+class Reach(Toy):
+    """Walk along a line to a goal in 12 steps, in any units. A step costs the distance left."""
+
+    def __init__(self, obs_scale=1.0, obs_offset=0.0, pay=1.0, push=None, image=False):
+        self._obs_scale, self._obs_offset, self._pay, self._push = obs_scale, obs_offset, pay, push
+        self._image = image
+        self.observation_space = Box(-np.inf, np.inf, (2,))
+        if image:
+            self.observation_space = Box(0, 255, (24, 36, 3), np.uint8)
+        self.action_space = Discrete(3) if push is None else Box(-push, push, (1,))
+
+    def reset(self, *, seed=None, options=None):
+        gym.Env.reset(self, seed=seed)
+        self.position, self.goal = self.np_random.uniform(-1, 1, 2)
+        return super().reset()
+
+    def observe(self):
+        places = np.array([self.position, self.goal])
+        if not self._image:
+            return (self._obs_offset + self._obs_scale * places).astype(np.float32)
+        image = np.zeros(self.observation_space.shape, np.uint8)
+        for channel, column in enumerate(((places + 1) * 16).astype(int)):
+            image[8:16, column : column + 4, channel] = 255
+        return image
+
+    def outcome(self, action):
+        move = action - 1 if self._push is None else action[0] / self._push
+        self.position = min(max(self.position + 0.25 * move, -1), 1)
+        return -self._pay * abs(self.position - self.goal), False, self.t >= 12
+
+
 class Lives(Toy):
     """Each frame shows its number. A life waits for FIRE, then lasts 7 frames that pay 1 each."""
 
