@@ -17,8 +17,8 @@ from rlref.errors import NonFiniteError, RlrefError
 from rlref.networks.build import build_network, load_weights, weights_of
 from rlref.policy.policy import Policy
 from rlref.settings.formats import FORMAT, require_known_format
-from rlref.settings.parsing import parse, to_tree
-from rlref.settings.rules import is_import_path
+from rlref.settings.parsing import flatten, parse, to_tree, unflatten
+from rlref.settings.rules import idle_keys, is_import_path
 from rlref.settings.schema import AGENT_KINDS, EnvSettings
 from rlref.spaces import Actions, Observations, space_from_json, space_to_json
 
@@ -41,6 +41,13 @@ def _checksum(weights: Mapping[str, np.ndarray]) -> int:
     return checksum
 
 
+def _settings_in_effect(policy: Policy) -> dict[str, Any]:
+    """As in config.yaml, so that a resumed run writes the same bytes as an unbroken one."""
+    flat = flatten({"agent": to_tree(policy.agent), "env": to_tree(policy.maker.settings)})
+    idle = idle_keys(flat)
+    return unflatten({dotted: value for dotted, value in flat.items() if dotted not in idle})
+
+
 def policy_to_bytes(policy: Policy, step: int, eval_return: float | None = None) -> bytes:
     weights = weights_of(policy.network)
     require_finite(weights)
@@ -50,8 +57,7 @@ def policy_to_bytes(policy: Policy, step: int, eval_return: float | None = None)
         "step": step,
         "eval_return": eval_return,
         "crc32": _checksum(weights),
-        "agent": to_tree(policy.agent),
-        "env": to_tree(policy.maker.settings),
+        **_settings_in_effect(policy),
         "eval_max_episode_steps": policy.max_episode_steps,
         "observation_space": space_to_json(policy.observation_space),
         "action_space": space_to_json(policy.action_space),

@@ -101,7 +101,9 @@ def last_state(run_dir):
     """The last checkpoint's arrays, as numpy itself reads them, and the rest of its state."""
     with np.load(checkpoints(run_dir)[-1], allow_pickle=False) as saved:
         arrays = {name: saved[name] for name in saved.files if name.startswith("state/")}
-        return arrays, json.loads(saved["state.json"])["state"]["trainer"]
+        state = json.loads(saved["state.json"])["state"]["trainer"]
+    state["storage"].pop("extras", None)  # an empty rollout may have empty columns, or none yet
+    return {name: array for name, array in arrays.items() if array.size}, state
 
 
 def log_without_timings(run_dir):
