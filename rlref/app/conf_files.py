@@ -54,6 +54,7 @@ class YamlSource(FileConfigSource):
         path = path if path.is_file() else Path(self.path, self._normalize_file_name(config_path))
         try:
             text = "\n".join(decode(path.read_bytes()).rstrip("\x1a").splitlines()) + "\n"
+            text = text.replace("\xa0", " ")  # as pasted from a web page
             config = OmegaConf.create(text)
         except yaml.MarkedYAMLError as error:
             line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
@@ -63,6 +64,8 @@ class YamlSource(FileConfigSource):
             raise RlrefError(f"{path} is not readable as YAML: {error}") from None
         if not isinstance(config, DictConfig):
             raise RlrefError(f"{path} must hold `key: value` lines, not a list.")
+        if not config:
+            raise RlrefError(f"{path} holds no settings. Was it saved?")
         return ConfigResult(
             config=config,
             path=f"{self.scheme()}://{self.path}",

@@ -119,7 +119,8 @@ class Sweep:
             log.info(f"{title} finished with {outcome.score:.6g}.")
         else:
             saved = "" if outcome.steps is None else f", and saved at step {outcome.steps:,}"
-            log.info(f"{title} was {outcome.status}{saved}.")
+            cause = "pre-empted or out of time" if outcome.status == "pre-empted" else "interrupted"
+            log.info(f"{title} was {cause}{saved}.")
 
 
 def _for_the_sweeper(job: SweepJob) -> JobReturn:

@@ -76,8 +76,13 @@ class Dispatcher:
             self._follow(jobs)
             for job in jobs:
                 if not job.outcome.is_final and self.stop_signal is None:
-                    reason = f"{_DIED}, or it was cancelled. See the logs in {self._logs}."
-                    self._settle(job, Outcome("failed", error=reason))
+                    cause = (
+                        _DIED
+                        if job.outcome.status == "running"
+                        else "It was cancelled, or could not start"
+                    )
+                    reason = f"{cause}. See the logs in {self._logs}."
+                    self._settle(job, Outcome("failed", job.outcome.steps, error=reason))
 
     def _launch(self, jobs: list[SweepJob]) -> None:
         self._task.jobs = jobs

@@ -10,13 +10,16 @@ from rlref.files import write_atomically
 def main(argv: list[str]) -> int:
     arguments = _parser().parse_args(argv)
     folder = arguments.folder.expanduser()
-    write_report(folder, (arguments.out or folder / "report").expanduser(), arguments.threshold)
+    out = (arguments.out or folder / "report").expanduser()
+    write_report(folder, out, arguments.threshold, with_figures=not arguments.no_figures)
     return 0
 
 
-def write_report(folder: Path, out: Path, threshold_arguments: list[str]) -> None:
+def write_report(
+    folder: Path, out: Path, threshold_arguments: list[str], with_figures: bool = True
+) -> None:
     # Imported here so that --help does not wait for scipy and matplotlib.
-    from rlref.report import discovery, figures, formats, grouping, thresholds
+    from rlref.report import discovery, formats, grouping, thresholds
     from rlref.report.results import analyse
 
     given = thresholds.parse_thresholds(threshold_arguments)
@@ -40,8 +43,12 @@ def write_report(folder: Path, out: Path, threshold_arguments: list[str]) -> Non
     }
     for name, text in tables.items():
         write_atomically(out / name, text)
-    pictures = figures.write_figures(results, out)
-    print(f"Wrote {', '.join(tables)} and {len(pictures) // 2} figures (PNG and PDF) to {out}")
+    written = ", ".join(tables)
+    if with_figures:
+        from rlref.report.figures import write_figures
+
+        written += f" and {len(write_figures(results, out)) // 2} figures (PNG and PDF)"
+    print(f"Wrote {written} to {out}")
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -59,4 +66,5 @@ def _parser() -> argparse.ArgumentParser:
         help="the score to count steps and minutes to; repeat it for several envs (default: the "
         "runs' stop_at_return, else Gymnasium's reward_threshold, else 90%% of the progress made)",
     )
+    parser.add_argument("--no-figures", action="store_true", help="only the tables, which is quick")
     return parser

@@ -9,9 +9,9 @@ from typing import Any
 from rlref.errors import RlrefError
 from rlref.report.config import one_line, read_config, show
 from rlref.report.metrics import Evaluation, Log, finite, read_log
+from rlref.settings.formats import FORMAT
 from rlref.settings.parsing import Flat
 
-NEWEST_FORMAT = 1
 _MARKS_OF_A_RUN = {"run.json", "metrics.jsonl"}
 _PARTS_OF_A_RUN = {"checkpoints", "wandb"}
 
@@ -123,7 +123,7 @@ def _check_format(folder: Path) -> None:
         raise UnreadableRun(_cannot_read("run.json", error)) from None
     if version is None:
         raise UnreadableRun("run.json gives no format")
-    if version > NEWEST_FORMAT:
+    if version > FORMAT:
         raise UnreadableRun(f"written by a newer rlref (format {version:g}), so upgrade to read it")
 
 

@@ -184,7 +184,7 @@ class TestOwnFiles:
     def test_an_example_chooses_agent_and_env_however_it_was_saved(self, write, encoding):
         text = (
             "# @package _global_\n# Café\ndefaults:\n  - override /agent: noisy_dqn\n"
-            "  - override /env: acrobot\n  - _self_\nagent:\n  lr: 1e-2\neval:\n"
+            "  - override /env: acrobot\n  - _self_\nagent:\n  lr:\xa01e-2\neval:\n"
         )
         write("example/study.yaml", text.replace("\n", "\r\n"), encoding)
         settings = settings_of("--config-dir mine example=study")
@@ -214,6 +214,7 @@ class TestOwnFiles:
             ("example/a.yaml", "seed: 1\n", "example=a", "# @package _global_"),
             ("example/a.yaml", "# @package _global_\nagent: dqn\n", "example=a", "override /agent"),
             ("experiment/a.yaml", "seed: 1\n", "experiment=a", r"write \+experiment=a"),
+            ("a.yaml", "", "-cn a", "holds no settings"),
             ("a.yaml", "- seed\n", "-cn a", "not a list"),
             ("a.yaml", "defaults:\n  agent: dqn\n", "-cn a", "must be a list"),
             ("a.yaml", "hydra: {sweeper: {params: {seed: '1,2'}}}\n", "-cn a", "add -m"),

@@ -1,5 +1,6 @@
 """Sweeps in this process: folders, repeats, failures, memory and the awkward moments to stop."""
 
+import csv
 import gc
 import math
 import shlex
@@ -58,6 +59,15 @@ def test_folders(run_sweep, here, words, patterns):
     found = sorted(path.parent.relative_to(here) for path in here.rglob("run.json"))
     assert len(found) == 2 and all(map(type(here).match, found, patterns))
     assert all(".sweeps" in path.parts for path in here.rglob("multirun.yaml"))
+
+
+def test_the_report_reads_a_real_sweep(run_sweep, command, here):
+    run_sweep("experiment=x seed=1,2 agent.double=false,true total_steps=40")
+    assert command("report", "runs/x", "--no-figures")[0] == 0
+    table = list(csv.DictReader((here / "runs/x/report/table.csv").read_text().splitlines()))
+    assert {(row["variant"], row["seeds"], row["flags"]) for row in table} == {
+        (f"dqn agent.double={value}", "2", "") for value in ("false", "true")
+    }
 
 
 def test_two_jobs_never_share_a_folder(run_sweep):

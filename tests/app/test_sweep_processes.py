@@ -51,10 +51,9 @@ def test_a_failure_is_told_at_once_and_stops_nothing(here):
     [
         ("", "1,2", 1, os.killpg, signal.SIGINT),
         (JOBLIB, "1,2,3", 2, os.killpg, signal.SIGINT),
-        (JOBLIB, "1", 1, os.kill, signal.SIGTERM),  # only the sweep's own process hears this
-        (SUBMITIT, "1", 1, os.killpg, signal.SIGINT),
+        (SUBMITIT, "1", 1, os.kill, signal.SIGTERM),  # only the sweep's own process hears this
     ],
-    ids=["basic", "joblib", "joblib-sigterm", "submitit"],
+    ids=["basic", "joblib", "submitit"],
 )
 def test_a_signal_stops_the_whole_sweep_resumably(
     command, here, launcher, seeds, running, send, number

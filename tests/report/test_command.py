@@ -68,3 +68,9 @@ def test_escapes():
     assert [escape_csv(t) for t in ("+1", "-x", " @a", "a=1")] == ["'+1", "'-x", "' @a", "a=1"]
     assert escape_latex("[a]--&#~") == r"{[}a{]}-{}-\&\#\textasciitilde{}"
     assert escape_markdown("_a_b_ <i> [x](y)") == r"\_a_b\_ \<i\> \[x\](y)"
+
+
+def test_tables_alone(tmp_path, make_run):
+    make_run("a")
+    assert main([str(tmp_path), "--no-figures"]) == 0
+    assert {path.suffix for path in (tmp_path / "report").iterdir()} == {".md", ".tex", ".csv"}

@@ -1,0 +1,58 @@
+"""docs/configuration.md must list the keys as the schema has them. Run this to rewrite it."""
+
+import json
+from dataclasses import MISSING
+from pathlib import Path
+
+from rlref.settings import schema
+from rlref.settings.parsing import all_keys, describe, walk
+
+PAGE = Path(__file__).resolve().parents[2] / "docs/configuration.md"
+MARK = "<!-- The rest is written by `python -m tests.app.test_config_docs`, from the schema. -->\n"
+SECTIONS = (
+    ("Every agent", schema.AgentSettings, "agent."),
+    ("DQN", schema.DQNSettings, "agent."),
+    ("PPO", schema.PPOSettings, "agent."),
+    ("Replay", schema.ReplaySettings, "storage."),
+    ("Rollout", schema.RolloutSettings, "storage."),
+    ("Env", schema.EnvSettings, "env."),
+)
+
+
+def row(key, entry):
+    default = {} if entry.default is MISSING else entry.default
+    shown = default if isinstance(default, str) else json.dumps(default, separators=(",", ":"))
+    bounds = (("low", "≥"), ("above", ">"), ("high", "≤"))
+    limits = [f"{sign} {entry.metadata[name]}" for name, sign in bounds if name in entry.metadata]
+    limits += ["`2GB` works"] * ("size" in entry.metadata)
+    kind = "; ".join(filter(None, [describe(entry.type), ", ".join(limits)]))
+    return f"| `{key}` | {kind} | `{shown}` | {entry.metadata['doc']} |\n"
+
+
+def tables():
+    own = [(key, entry) for key, entry in walk(schema.Settings) if "." not in key]
+    sections = {"The run": own} | {
+        name: list(walk(kind, prefix)) for name, kind, prefix in SECTIONS
+    }
+    for name in ("DQN", "PPO"):
+        sections[name] = [pair for pair in sections[name] if pair not in sections["Every agent"]]
+    listed = {key for pairs in sections.values() for key, _ in pairs}
+    sections["Evaluation, logging and saving"] = [
+        (key, entry) for key, entry in walk(schema.Settings) if key not in listed
+    ]
+    head = "| Key | Takes | Default | Meaning |\n|---|---|---|---|\n"
+    return "".join(
+        f"\n### {name}\n\n{head}" + "".join(row(*pair) for pair in pairs)
+        for name, pairs in sections.items()
+    )
+
+
+def test_the_page_matches_the_schema():
+    page = PAGE.read_text(encoding="utf-8")
+    assert page.partition(MARK)[2] == tables(), "Run: python -m tests.app.test_config_docs"
+    assert all(f"| `{key}` |" in page for key in all_keys())
+
+
+if __name__ == "__main__":
+    prose = PAGE.read_text(encoding="utf-8").partition(MARK)[0]
+    PAGE.write_text(prose + MARK + tables(), encoding="utf-8")

@@ -1,0 +1,101 @@
+"""Every accepted key has an effect. A new key fails here until it is given a place."""
+
+import pytest
+from safetensors.numpy import load_file
+
+from rlref.app.api import run_job
+from rlref.app.job import Job
+from rlref.app.resolve import resolve
+from rlref.settings.identity import OPERATIONAL, is_among
+from rlref.settings.parsing import all_keys
+from tests.support import rows
+
+COMMON = {
+    "env.id": "tests.toys:Endless", "env.num_envs": 2, "env.max_episode_steps": 7,
+    "total_steps": 64, "agent.hidden": [8], "agent.batch_size": 8, "agent.lr": 0.02,
+    "agent.lr_end_fraction": 0.5, "agent.optimizer": "adam", "agent.activation": "relu",
+    "agent.layer_norm": False, "agent.normalize_obs": True, "agent.normalize_rewards": True,
+    "eval.every_steps": 0, "eval.episodes": 2, "eval.epsilon": 0.5, "log.every_steps": 64,
+    "memory.watch": False,
+    "wandb.mode": "disabled", "device": "cpu", "threads": 1, "compile": False,
+}  # fmt: skip
+DQN = COMMON | {
+    "agent.kind": "dqn", "storage.capacity": 64, "storage.warmup_steps": 16,
+    "storage.steps_per_update": 4, "agent.target_every_steps": 8, "agent.epsilon.fraction": 0.9,
+}  # fmt: skip
+BASES = {
+    "dqn": DQN,
+    "soft": DQN | {"agent.target_every_steps": None, "agent.target_tau": 0.1},
+    "counted": DQN | {"agent.epsilon.fraction": None, "agent.epsilon.steps": 60},
+    "rainbow": DQN | {
+        "agent.noisy": True, "agent.head": "categorical", "storage.prioritized": True,
+        "agent.v_min": -5, "agent.v_max": 5,
+    },
+    "ppo": COMMON | {
+        "agent.kind": "ppo", "storage.rollout_steps": 8, "agent.epochs": 3, "agent.clip": 0.02,
+        "agent.shared": False,
+    },
+    "box": COMMON | {"agent.kind": "ppo", "storage.rollout_steps": 8, "env.id": "Pendulum-v1"},
+}  # fmt: skip
+FOR_BOTH = {
+    "agent.gamma": 0.5, "agent.lr": 0.01, "agent.lr_end_fraction": 0.1,
+    "agent.lr_schedule": "exponential", "agent.batch_size": 4, "agent.optimizer": "rmsprop",
+    "agent.optimizer_eps": 0.1, "agent.max_grad_norm": 0.001, "agent.hidden": [9],
+    "agent.activation": "tanh", "agent.layer_norm": True, "agent.normalize_obs": False,
+    "agent.normalize_rewards": False,
+}  # fmt: skip
+CHANGES = {
+    "dqn": FOR_BOTH | {
+        "seed": 1, "total_steps": 80, "env.num_envs": 1, "env.max_episode_steps": 3,
+        "env.frame_skip": 2, "env.noop_max": 3, "agent.double": True, "agent.dueling": True,
+        "agent.noisy": True, "agent.head": "quantile", "agent.loss": "squared",
+        "agent.target_every_steps": 30, "agent.epsilon.start": 0.2, "agent.epsilon.end": 0.9,
+        "agent.epsilon.fraction": 0.1, "agent.epsilon.schedule": "exponential",
+        "storage.capacity": 16, "storage.warmup_steps": 30, "storage.steps_per_update": 6,
+        "storage.n_step": 2, "storage.prioritized": True, "eval.episodes": 3,
+        "eval.max_episode_steps": 2, "eval.epsilon": 1.0,
+    },
+    "soft": {"agent.target_tau": 0.5},
+    "counted": {"agent.epsilon.steps": 5},
+    "rainbow": {
+        "agent.noise": "independent", "agent.noise_sigma": 0.33, "agent.atoms": 7,
+        "agent.v_min": -1, "agent.v_max": 2, "storage.alpha": 0.9, "storage.beta_start": 0.0,
+        "storage.beta_end": 0.5,
+    },
+    "ppo": FOR_BOTH | {
+        "agent.epochs": 1, "agent.gae_lambda": 0.1, "agent.clip": 0.3,
+        "agent.clip_end_fraction": 0.1, "agent.entropy_weight": 0.7, "agent.value_weight": 3.0,
+        "agent.normalize_advantages": False, "agent.shared": True, "storage.rollout_steps": 16,
+    },
+    "box": {"agent.initial_std": 0.1},
+}  # fmt: skip
+# Their effects need an env, a file or a device of a special kind; see the tests of those parts.
+NOT_TRIED_HERE = (
+    *OPERATIONAL, "agent._target_", "agent.family", "agent.kind", "agent.kwargs", "agent.torso",
+    "env.clip_rewards", "env.episodic_life", "env.eval_kwargs", "env.fire_on_start",
+    "env.frame_stack", "env.game", "env.grayscale", "env.id", "env.image_size", "env.kwargs",
+    "env.max_pool", "env.name", "env.native", "env.sticky_action_prob", "env.suite", "env.wrappers",
+    "init_from", "precision", "recipe", "stop_at_return", "storage.compress", "storage.kind",
+    "storage.max_bytes",
+)  # fmt: skip
+
+
+def test_every_key_has_its_place():
+    tried = {key for changes in CHANGES.values() for key in changes}
+    assert {key for key in all_keys() if not is_among(key, NOT_TRIED_HERE)} == tried
+
+
+@pytest.mark.parametrize("base", BASES)
+def test_changing_a_key_changes_the_run(base, here, monkeypatch):
+    monkeypatch.setattr("rlref.report.single.plot_run", lambda folder: None)
+
+    def outcome(change):
+        folder = run_job(resolve(BASES[base] | change), Job()).run_dir
+        tensors = load_file(folder / "policy.safetensors")
+        scores = [rows(folder, "eval/return")[-1][f"eval/{x}"] for x in ("return", "return_std")]
+        return {name: array.tobytes() for name, array in tensors.items()}, scores
+
+    unchanged = outcome({})
+    assert outcome({}) == unchanged  # else any change would pass
+    idle = [key for key, value in CHANGES[base].items() if outcome({key: value}) == unchanged]
+    assert idle == []
