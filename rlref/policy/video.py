@@ -1,5 +1,7 @@
 """Recording play as a person would see it. Frames stream to ffmpeg, so memory stays flat."""
 
+import os
+import sys
 from collections.abc import Generator
 from contextlib import ExitStack
 from pathlib import Path
@@ -117,6 +119,8 @@ def _rendered(env: Env) -> np.ndarray:
 def recording_simulator(maker: EnvMaker, path: Path) -> InProcess:
     """One env whose every frame, the skipped ones too, goes into the video."""
     require_video_support(path)
+    if sys.platform == "linux" and not {"DISPLAY", "WAYLAND_DISPLAY"} & os.environ.keys():
+        os.environ.setdefault("SDL_VIDEODRIVER", "dummy")  # or pygame prints an error, and goes on
     try:
         env = maker.make_bare("rgb_array")
     except RlrefError as error:

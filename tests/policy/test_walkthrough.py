@@ -34,7 +34,9 @@ def test_from_a_new_env_file_to_onnx_without_rlref(tmp_path, monkeypatch, capsys
             printed = subprocess.check_output([sys.executable, "-c", WITHOUT_RLREF, words[1]])
 
     assert "Ready to train.\n" in capsys.readouterr().out
-    assert json.loads(Path("scores.json").read_text())["mean"] > -40  # half power gets about -100
+    assert (
+        json.loads(Path("scores.json").read_text())["mean"] > -40
+    )  # constant power gets -60 at best
     cold, warm = map(float, printed.split())
     assert 1400 < cold <= 2000 and 0 <= warm < 400
     expected = names["policy"].act([names["cold"], names["warm"]])[:, 0]
