@@ -95,9 +95,9 @@ def test_envs_come_back_before_and_after_a_reseeding(words, tmp_path, reseed_eve
 )
 def test_atari_with_sticky_actions_and_lives(words, tmp_path, reseed_every):
     reseed_every(100)
-    words += " total_steps=900"
+    words += " total_steps=1200"
     train(tmp_path / "whole", words)
-    stop_at(831, tmp_path / "broken", words)
+    stop_at(1131, tmp_path / "broken", words)
     seeded_at = last_state(tmp_path / "broken")[1]["envs"]["journal"]["seeded_at"]
     assert len(set(seeded_at)) > 1, "reseeded at different times"
     resume(tmp_path / "broken")
