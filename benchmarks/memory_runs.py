@@ -32,8 +32,10 @@ PLAN_RUNS = {
     "PPO, CartPole": f"{PPO} env=cartpole",
     "PPO, CartPole, wandb": f"{PPO} env=cartpole wandb.mode=offline",
     "DQN, LunarLander, 5M steps": f"{DQN} env=lunarlander storage.capacity=5_000_000",
-    "DQN, layers 2 x 2048": f"{DQN} env=cartpole agent.hidden=[2048,2048] total_steps=400",
-    "Rainbow, layers 2 x 1024": f"{DQN} env=cartpole agent=rainbow agent.hidden=[1024,1024]",
+    "DQN, layers 2 x 2048": f"{DQN} env=cartpole agent.hidden=[2048,2048] total_steps=400 "
+    "agent.optimizer=adam",
+    "Rainbow, layers 2 x 1024": f"{DQN} env=cartpole agent=rainbow agent.hidden=[1024,1024] "
+    "agent.optimizer=adam total_steps=400",
     "DQN, batch 32,768": f"{DQN} env=cartpole agent.hidden=[256,256] agent.batch_size=32768 "
     "total_steps=400",
     "QR-DQN, 200 quantiles, batch 256": f"{DQN} env=cartpole agent=qr_dqn agent.atoms=200 "

@@ -14,15 +14,15 @@ from rlref.units import format_bytes
 
 MB = 1_000_000
 # Measured on Linux: what libraries load and keep once they are first used.
-LATE_LIBRARY_BYTES = 62 * MB  # torch's kernels, and matplotlib for the curve
-CONVOLUTION_BYTES = 15 * MB
-WANDB_BYTES = 45 * MB
+LATE_LIBRARY_BYTES = 46 * MB  # torch's kernels, and matplotlib for the curve
+CONVOLUTION_BYTES = 12 * MB
+WANDB_BYTES = 25 * MB
 COMPILER_BYTES = 190 * MB
-WANDB_PROCESS_BYTES = 60 * MB
+WANDB_PROCESS_BYTES = 45 * MB
 COMPILER_PROCESS_BYTES = 500 * MB
-SAVE_BUFFER_BYTES = 8 * MB
+SAVE_BUFFER_BYTES = 4 * MB
 # Address space that is reserved and never filled: libraries, and each thread's stack and heap.
-LATE_ADDRESS_BYTES = 250 * MB
+LATE_ADDRESS_BYTES = 60 * MB
 THREAD_ADDRESS_BYTES = 76 * MB
 
 MAX_EVALUATION_ENVS = 10

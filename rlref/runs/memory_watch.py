@@ -36,7 +36,7 @@ def steady_growth(samples: Sequence[Sample]) -> tuple[Sample, Sample] | None:
     quarters = (samples[start : start + size] for start in range(count - 3 * size, count, size))
     floors = [min(quarter, key=lambda sample: sample.unexplained_bytes) for quarter in quarters]
     first, middle, last = (floor.unexplained_bytes for floor in floors)
-    if last - first > MIN_LEAK_BYTES and min(middle - first, last - middle) > (last - first) / 5:
+    if last - first > MIN_LEAK_BYTES and min(middle - first, last - middle) > (last - first) / 3:
         return floors[0], floors[-1]
     return None
 
@@ -50,7 +50,7 @@ class MemoryWatch:
         self._workers = [psutil.Process(pid) for pid in workers]
         self._workers_at_start = self._worker_bytes()
         self._samples: list[Sample] = []
-        self._looks, self._stride = 0, 1
+        self._calls_since_look, self._looks, self._stride = 0, 0, 1
         self._next_look = 0.0
         self._previous: Sample | None = None
         self._last_within_plan: Sample | None = None
@@ -64,6 +64,7 @@ class MemoryWatch:
 
     def look(self, step: int, storage_bytes: int) -> str | None:
         """Warns of a leak, once. Returns the reason if the run should save and stop now."""
+        self._calls_since_look += 1
         if (now := monotonic()) < self._next_look:
             return None
         in_workers = max(0, self._worker_bytes() - self._workers_at_start)
@@ -78,12 +79,15 @@ class MemoryWatch:
         room = limit.free_bytes - limit.reserve_bytes
         closing_in = 20 * (sample.unexplained_bytes - previous.unexplained_bytes) > room
         self._next_look = now + (FAST_LOOK_SECONDS if closing_in or not step else LOOK_SECONDS)
+        later_half = self._samples[len(self._samples) // 2 :]  # for a leak that began late
         if self._last_within_plan is None or sample.unexplained_bytes <= self._planned_bytes:
             self._last_within_plan, self._rises_beyond_plan = sample, 0
-        elif growth := steady_growth(self._samples):
+        elif growth := steady_growth(self._samples) or steady_growth(later_half):
             self._warn(*growth, limit)
         self._rises_beyond_plan += rise > 0
-        if room > max(0, rise):
+        calls, self._calls_since_look = self._calls_since_look, 0
+        # The next look is at least one call away, and otherwise much sooner than this one was.
+        if room > max(0, rise) / min(calls, 4):
             return None
 
         if self._rises_beyond_plan > 1:  # a leak can be here before there are enough samples

@@ -40,7 +40,7 @@ class UpdateSize:
     observation_bytes: int  # this and the rest are for one sample
     input_bytes: int
     activation_bytes: int
-    largest_activation_bytes: int
+    pixels: bool
     convolves: bool
 
     @classmethod
@@ -64,7 +64,7 @@ class UpdateSize:
             observation_bytes=observations.stack * observations.frame_bytes,
             input_bytes=FLOAT_BYTES * prod(network.inputs.shape),
             activation_bytes=sum(outputs),
-            largest_activation_bytes=max(outputs),
+            pixels=observations.pixels,
             convolves=any(isinstance(layer, nn.Conv2d) for layer in layers),
         )
 
@@ -79,15 +79,17 @@ class UpdateSize:
             steps = settings.storage.rollout_steps * settings.env.num_envs
             return 80 * steps  # values, advantages, targets and their temporaries
         # The next batch is gathered while the last one is still held.
-        return settings.agent.batch_size * (5 * self.observation_bytes + 100)
+        return settings.agent.batch_size * (4 * self.observation_bytes + 100)
 
     def device_batch_bytes(self, agent: AgentSettings) -> int:
         """The tensors of one forward and backward pass."""
-        sample = self.activation_bytes + self.largest_activation_bytes + 2 * self.input_bytes
+        # Standardising the inputs takes copies, which are gone before the layers run.
+        standardising = (2 if self.pixels else 3) * self.input_bytes
+        sample = max(standardising, self.input_bytes + self.activation_bytes)
         if isinstance(agent, DQNSettings):
-            sample += self.input_bytes
-            pairs = {"scalar": 0, "categorical": 3, "quantile": 8}[agent.head]
+            sample += self.input_bytes  # the successor's
+            pairs = {"scalar": 0, "categorical": 3, "quantile": 7}[agent.head]
             sample += pairs * FLOAT_BYTES * agent.atoms**2
         else:
-            sample += self.observation_bytes
+            sample += self.observation_bytes + self.input_bytes // 4
         return agent.batch_size * sample
