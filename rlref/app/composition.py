@@ -13,7 +13,7 @@ from hydra._internal.utils import create_config_search_path
 from hydra.core.config_search_path import SearchPathQuery
 from hydra.core.config_store import ConfigStore
 from hydra.core.global_hydra import GlobalHydra
-from hydra.errors import HydraException, OverrideParseException
+from hydra.errors import HydraException, InstantiationException, OverrideParseException
 from hydra.types import RunMode
 from omegaconf import MISSING, DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
@@ -115,6 +115,11 @@ def _reworded(error: BaseException) -> RlrefError:
         return RlrefError(f"Unknown setting {match[1]}. `--cfg hydra` lists Hydra's own.")
     if match := re.search(r"Could not override '([\w.]+)'\.\s+To append to your config", text):
         return unknown_key(match[1], all_keys())
+    if isinstance(error, InstantiationException):  # its own words say only that a plugin failed
+        root: BaseException = error
+        while root.__cause__ is not None:
+            root = root.__cause__
+        return RlrefError(f"A Hydra plugin could not start: {type(root).__name__}: {root}")
     return RlrefError(" ".join(text.split("Config search path")[0].split()))
 
 

@@ -65,7 +65,7 @@ class Sweep:
 
     def __init__(self, planner: Planner, task: Task) -> None:
         self._planner, self._task, self._signals = planner, task, StopSignals()
-        self.launched = False
+        self.launched, self._told = False, 0
         self.stop_signal: int | None = None
 
     def run(self, hydra: Hydra, config: DictConfig, config_name: str) -> None:
@@ -82,15 +82,21 @@ class Sweep:
         holder.validate_batch_is_legal = lambda batch: None  # planning composes each job anyway
         sweeper.sweep(arguments=OmegaConf.to_container(config.hydra.overrides.task))
         callbacks.on_multirun_end(config=config, config_name=config_name)
+        if (mistake := self._one_mistake()) is not None:
+            raise RlrefError(mistake)
+
+    def _one_mistake(self) -> str | None:
+        """The reason, if all jobs so far were refused for the same one. It is then said once."""
+        errors = {job.outcome.error for job in self._planner.jobs}
+        return errors.pop() if len(errors) == 1 and not self.launched else None
 
     def launch(self, job_overrides: Sequence[Sequence[str]], initial_job_idx: int) -> list[Any]:
         jobs = [self._planner.plan(overrides) for overrides in job_overrides]
-        errors = {job.outcome.error for job in self._planner.jobs}
-        if len(errors) == 1 and None not in errors:
-            raise RlrefError(errors.pop())  # one mistake, and not a failure of each job
-        for job in jobs:
-            if job.outcome.status in ("failed", "duplicate"):
-                self._announce(job)
+        if self._one_mistake() is None:
+            for job in self._planner.jobs[self._told :]:
+                if job.outcome.status in ("failed", "duplicate"):
+                    self._announce(job)
+            self._told = len(self._planner.jobs)
         if left := [job for job in jobs if not job.outcome.is_final]:
             self.launched = True
             try:

@@ -122,7 +122,7 @@ def _draw_variant(
     if len(whole) > 1:
         # The seeds set the scale: a band over two or three can dwarf the scores themselves.
         limits = axes.dataLim.frozen()
-        axes.fill_between(grid, *mean_interval(values), color=look["color"], alpha=0.13, lw=0)
+        axes.fill_between(grid, *mean_interval(values), color=look["color"], alpha=0.08, lw=0)
         axes.dataLim.set(limits)
 
 

@@ -147,9 +147,9 @@ def test_the_sweeper_gets_each_final_score(run_sweep, here, monkeypatch):
     returned, original = [], basic.sweep
     monkeypatch.setattr(basic, "sweep", lambda *a, **k: returned.extend(original(*a, **k)))
     for _ in ("trained", "found finished"):
-        run_sweep("experiment=x agent.gamma=0.9,2 total_steps=40 hydra.sweeper.max_batch_size=1")
+        run_sweep("experiment=x agent.gamma=2,0.9 total_steps=40 hydra.sweeper.max_batch_size=1")
         scores = [result.return_value for batch in returned for result in batch]
-        assert scores == [summary(run_folders(here / "runs/x")[0])["eval_return"], -math.inf]
+        assert scores == [-math.inf, summary(run_folders(here / "runs/x")[0])["eval_return"]]
         returned.clear()
 
 
