@@ -90,7 +90,7 @@ def tuned_process(settings: Settings) -> Iterator[None]:
     torch.backends.cuda.matmul.allow_tf32 = settings.precision != "float32"
     torch.backends.cudnn.allow_tf32 = settings.precision != "float32"
     if libc is not None and is_glibc:
-        # Keep freed batches for the next update. Otherwise each one is unmapped, and faulted in again.
+        # Keep freed batches for the next update, and spare them an unmapping and page faults.
         trim_threshold, mmap_threshold = -1, -3
         libc.mallopt(mmap_threshold, 32 << 20)
         libc.mallopt(trim_threshold, 512 << 20)

@@ -1,18 +1,21 @@
+# For a game that has no file of its own. Rainbow's numbers for Pong, with a longer replay and a
+# lower learning rate; they have not been tuned further.
 total_steps: 2_000_000
 env:
   num_envs: 8
 storage:
   capacity: 200_000
   warmup_steps: 5000
-  steps_per_update: 8
+  steps_per_update: 16
   compress: true
 agent:
   torso: compact
-  hidden: [256]
+  hidden: [128]
   layer_norm: true
-  lr: 2.5e-4
-  lr_end_fraction: 0.2
-  batch_size: 32
+  optimizer: muon
+  lr: 1.0e-3
+  lr_end_fraction: 0.1
+  batch_size: 64
   target_every_steps: 1000
   normalize_rewards: false
   v_min: -10

@@ -1,13 +1,11 @@
-# Tuned on seeds from 100 up.
-total_steps: 50_000
+# Tuned on seeds from 100 up. Falls are rare in the data, and Huber's loss would play them down.
 env:
-  num_envs: 8
+  num_envs: 16
 agent:
   hidden: [64, 64]
-  optimizer: muon
-  lr: 3.0e-3
+  loss: squared
   lr_end_fraction: 0
-  target_every_steps: 128
+  target_every_steps: 256
   v_min: 0
   v_max: 110
   atoms: 31

@@ -1,3 +1,4 @@
+# For a game that has no file of its own. These numbers were tuned on Pong alone.
 total_steps: 2_000_000
 env:
   num_envs: 16
@@ -10,9 +11,11 @@ agent:
   shared: true
   optimizer: muon
   lr: 3.0e-3
-  lr_end_fraction: 0.1
+  lr_end_fraction: 0.05
   batch_size: 128
   epochs: 2
   gae_lambda: 0.9
+  # The shared layers find the ball sooner from the value's gradient than from the policy's.
+  value_weight: 4
   max_grad_norm: 0.5
   normalize_rewards: false

@@ -1,1 +1,2 @@
-total_steps: 500_000
+# Tuned on seeds from 100 up.
+total_steps: 400_000

@@ -1,5 +1,5 @@
+# Tuned on Pong alone. The noise is that of dqn_zoo's Rainbow.
 storage:
   n_step: 8
 agent:
-  lr: 5.0e-4
   noise_sigma: 0.1

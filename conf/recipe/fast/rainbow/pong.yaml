@@ -1,6 +1,4 @@
-total_steps: 400_000
-storage:
-  capacity: 50_000
+# Tuned on seeds from 100 up.
+total_steps: 250_000
 agent:
-  v_min: -3
-  v_max: 3
+  lr: 1.5e-3
