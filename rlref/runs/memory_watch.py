@@ -86,8 +86,9 @@ class MemoryWatch:
             self._warn(*growth, limit)
         self._rises_beyond_plan += rise > 0
         calls, self._calls_since_look = self._calls_since_look, 0
-        # The next look is at least one call away, and otherwise much sooner than this one was.
-        if room > max(0, rise) / min(calls, 4):
+        # How much of that rise may come again by the next look, which is at least a call away.
+        share = max(1 / calls, 2 * FAST_LOOK_SECONDS / max(now - previous.seconds, 1e-9))
+        if room > max(0, rise) * min(1, share):
             return None
 
         if self._rises_beyond_plan > 1:  # a leak can be here before there are enough samples
