@@ -46,19 +46,19 @@ def reseed_every(monkeypatch):
 
 @pytest.mark.parametrize("agent", AGENTS)
 def test_2000_steps_equal_1000_a_kill_and_the_rest(agent, tmp_path):
-    words = f"{words_for(agent)} env=cartpole total_steps=2000 eval.every_steps=700"
+    words = f"{words_for(agent)} env=cartpole env.num_envs=4 total_steps=2000 eval.every_steps=700"
     train(tmp_path / "whole", words)
-    crash_at(1000, tmp_path / "broken", f"{words} checkpoint.every_steps=466")
-    assert saved_steps(tmp_path / "broken") == [466, 932]
+    crash_at(1000, tmp_path / "broken", f"{words} checkpoint.every_steps=468")
+    assert saved_steps(tmp_path / "broken") == [468, 936]
     arrays, state = last_state(tmp_path / "broken")
     assert any(state["envs"]["lengths"]), "in mid-episode"
     if agent == "ppo":
-        assert state["storage"]["filled"] == 16, "in mid-rollout"
+        assert state["storage"]["filled"] == 9, "in mid-rollout"
     if agent == "rainbow":
         assert len(np.unique(arrays["state/trainer/storage/sampler/leaves"])) > 20
-    assert rows(tmp_path / "broken")[-1]["step"] > 932, "rows that the resume must drop"
+    assert rows(tmp_path / "broken")[-1]["step"] > 936, "rows that the resume must drop"
 
-    assert resume(tmp_path / "broken").summary["resumed_from_step"] == 932
+    assert resume(tmp_path / "broken").summary["resumed_from_step"] == 936
     assert_same_run(tmp_path / "whole", tmp_path / "broken")
     assert len(rows(tmp_path / "broken", "episode/return")) > 10
 
