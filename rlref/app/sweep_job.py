@@ -2,6 +2,7 @@
 
 import gc
 import json
+import multiprocessing
 import os
 import signal
 import sys
@@ -171,8 +172,10 @@ def _stopping_with_the_sweep(board: Board, signals: StopSignals) -> Iterator[Non
         watcher.join()
 
 
-def outlive_stop_signals() -> None:
-    """For joblib's workers: if Ctrl-C ended an idle one, joblib would kill the rest in mid-save."""
+def prepare_joblib_worker() -> None:
+    # joblib makes its own start method the default, and env workers need `kill`, which it lacks.
+    multiprocessing.set_start_method(None, force=True)
+    # If Ctrl-C ended an idle worker, joblib would kill the rest in mid-save.
     for number in STOP_SIGNALS:
         if signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, lambda *_: None)  # SIG_IGN would pass to their children

@@ -16,7 +16,7 @@ from typing import Any
 import psutil
 
 from rlref.app import sweep_slurm
-from rlref.app.sweep_job import POLL_SECONDS, Outcome, SweepJob, Task, outlive_stop_signals
+from rlref.app.sweep_job import POLL_SECONDS, Outcome, SweepJob, Task, prepare_joblib_worker
 from rlref.errors import RlrefError
 from rlref.runs.limits import usable_cores
 from rlref.runs.signals import StopSignals
@@ -109,7 +109,7 @@ class Dispatcher:
         self._task.parallel_jobs = min(self._slots, len(jobs))
         # With n_jobs=1, joblib would use this process.
         workers = max(2, self._task.parallel_jobs)
-        self._launcher.joblib |= {"n_jobs": workers, "initializer": outlive_stop_signals}
+        self._launcher.joblib |= {"n_jobs": workers, "initializer": prepare_joblib_worker}
         batches = [jobs]
         while batches and self.stop_signal is None:
             batch = batches.pop(0)

@@ -65,8 +65,8 @@ def test_the_report_reads_a_real_sweep(run_sweep, command, here):
     run_sweep("experiment=x seed=1,2 agent.double=false,true total_steps=40")
     assert command("report", "runs/x", "--no-figures")[0] == 0
     table = list(csv.DictReader((here / "runs/x/report/table.csv").read_text().splitlines()))
-    assert {(row["variant"], row["seeds"], row["flags"]) for row in table} == {
-        (f"dqn agent.double={value}", "2", "") for value in ("false", "true")
+    assert {(row["variant"], row["seeds"], row["seeds_left_out"]) for row in table} == {
+        (f"dqn agent.double={value}", "2", "0") for value in ("false", "true")
     }
 
 
@@ -179,7 +179,7 @@ def test_a_sweep_can_live_in_the_users_own_files(command, here):
     (here / "mine/agent/wide.yaml").write_text("defaults: [double_dqn]\nname: wide\n")
     (here / "mine/study.yaml").write_text(
         "experiment: study\nagent: wide\n"
-        "hydra:\n  mode: MULTIRUN\n  sweeper:\n    params:\n      seed: 1,2\n"
+        "hydra:\n  mode: MULTIRUN\n  sweeper:\n    params:\n      seed: range(1,3)\n"
     )
     words = [word for word in sweep_words("total_steps=40") if word not in ("-m", "agent=dqn")]
     status, output = command(*words, "--config-dir", "mine", "--config-name", "study")

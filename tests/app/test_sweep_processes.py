@@ -82,6 +82,12 @@ def test_a_worker_that_dies_fails_only_its_own_job(here):
     assert "shared by 2 jobs" in output
 
 
+def test_a_joblib_job_can_have_env_workers_of_its_own(here):
+    with sweep_process(f"env.workers=true total_steps=40 {JOBLIB}", here) as process:
+        status, output = ended(process, here)
+    assert (status, statuses(output)) == (0, ["finished"]), output
+
+
 def test_a_pre_empted_job_is_requeued_and_ends_as_if_unbroken(command, here):
     with sweep_process(f"{HELD} seed=1 {SUBMITIT}", here) as process:
         (job,) = wait_for(lambda: holding(here), process, here)
