@@ -3,6 +3,7 @@ env:
   num_envs: 16
 agent:
   hidden: [64, 64]
+  layer_norm: false
   loss: squared
   lr_end_fraction: 0
   target_every_steps: 256
