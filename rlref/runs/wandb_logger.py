@@ -156,5 +156,5 @@ class WandbLogger:
                 for child in psutil.Process().children():
                     if child.name().startswith("wandb-core"):
                         child.kill()
-            with suppress(Exception):
+            with suppress(Exception, SystemExit):  # it exits with the killed service's status
                 self._wandb.teardown()
