@@ -1,10 +1,6 @@
-# Near rl-baselines3-zoo's numbers.
-total_steps: 60_000
-storage:
-  rollout_steps: 32
+# Tuned on seeds from 100 up. With a shorter horizon the cart may drift off the track.
+total_steps: 99_000
 agent:
-  gamma: 0.98
-  gae_lambda: 0.8
   batch_size: 256
   epochs: 10
   entropy_weight: 0
