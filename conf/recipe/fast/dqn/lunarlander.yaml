@@ -1,3 +1,4 @@
+# A starting point that has not been tuned.
 total_steps: 300_000
 env:
   num_envs: 8

@@ -1,4 +1,4 @@
-# Tuned on Pong alone. The noise is that of dqn_zoo's Rainbow.
+# Tried on Pong alone. The noise is that of dqn_zoo's Rainbow.
 storage:
   n_step: 8
 agent:
