@@ -1,4 +1,4 @@
-# Near rl-baselines3-zoo's numbers.
+# A starting point from common practice. It has not been tuned.
 total_steps: 3_000_000
 env:
   num_envs: 16

@@ -1,4 +1,4 @@
-# Discount and trace are those of rl-baselines3-zoo.
+# A starting point from common practice. It has not been tuned.
 total_steps: 1_000_000
 env:
   num_envs: 16

@@ -1,4 +1,4 @@
-# Near rl-baselines3-zoo's numbers: short rollouts, and no entropy bonus.
+# A starting point from common practice. It has not been tuned.
 total_steps: 600_000
 env:
   num_envs: 16

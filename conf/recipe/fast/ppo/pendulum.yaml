@@ -1,4 +1,4 @@
-# The short horizon is that of rl-baselines3-zoo, made a little longer.
+# A starting point from common practice. It has not been tuned.
 agent:
   gamma: 0.95
   epochs: 10
