@@ -57,7 +57,8 @@ class GradientStep(nn.Module):
         with torch.no_grad():
             norm = optimizers.global_norm(grads)
             if (limit := self._settings.max_grad_norm) is not None:
-                shrink = (limit / (norm + 1e-6)).clamp(max=1)
+                # Stacked, so that the compiler works it out once and not for each weight.
+                shrink, norm = torch.stack([(limit / (norm + 1e-6)).clamp(max=1), norm])
                 grads = [grad * shrink for grad in grads]
             self.count.add_(1)
             debias = optimizers.adam_debias(self.count)
@@ -94,8 +95,10 @@ class Learner:
 
     def schedule(self, step: int) -> None:
         start, end = self._settings.lr, self._settings.lr * self._settings.lr_end_fraction
-        self._lr = anneal(start, end, step, self._total_steps, self._settings.lr_schedule)
-        self._module.lr.fill_(self._lr)
+        lr = anneal(start, end, step, self._total_steps, self._settings.lr_schedule)
+        if lr != self._lr:
+            self._module.lr.fill_(lr)
+        self._lr = lr
 
     def learn(self, *batch: Tensor) -> Update:
         self.updates += 1

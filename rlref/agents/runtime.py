@@ -12,9 +12,12 @@ import torch
 from torch import Tensor, nn
 from torch.fx import GraphModule
 
+from rlref.agents.rewrites import CPU_REWRITES
 from rlref.errors import RlrefError
 
 log = logging.getLogger(__name__)
+
+CPU = torch.device("cpu")
 
 
 @dataclass
@@ -27,9 +30,11 @@ class Runtime:
 
     def tensor(self, array: np.ndarray) -> Tensor:
         tensor = torch.from_numpy(array)
+        if self.device == CPU:
+            return tensor
         if self.device.type == "cuda":
             return tensor.pin_memory().to(self.device, non_blocking=True)
-        return tensor if self.device.type == "cpu" else tensor.to(self.device)
+        return tensor.to(self.device)
 
     def accelerate(self, module: nn.Module, what: str) -> Callable[..., Any]:
         """`module` itself, or its compiled form. Its arguments must keep their shapes."""
@@ -88,7 +93,8 @@ def compile_module(module: nn.Module, example: tuple[Tensor, ...]) -> Callable[.
         state = dict(zip(named, tensors, strict=False))
         return torch.func.functional_call(module, state, tensors[len(named) :])
 
-    graph = make_fx(flat, tracing_mode="fake")(*named.values(), *example)
+    rewrites = CPU_REWRITES if example[0].is_cpu else {}
+    graph = make_fx(flat, rewrites, tracing_mode="fake")(*named.values(), *example)
     state = [tensor.detach() for tensor in named.values()]
     build = _as_cuda_graph if example[0].is_cuda else _on_cpu
     return build(graph, state, example)
@@ -116,6 +122,7 @@ def _on_cpu(
     # guards and calling each kernel from Python would cost as much as the arithmetic.
     from torch import _inductor
 
-    options = {"cpp_wrapper": example[0].is_cpu, "compile_threads": 1}
+    # The pattern matcher would undo the rewrite of addmm.
+    options = {"cpp_wrapper": example[0].is_cpu, "compile_threads": 1, "pattern_matcher": False}
     compiled = _inductor.compile(graph, [*state, *example], options)
     return lambda *args: compiled(*state, *args)

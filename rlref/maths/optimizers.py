@@ -4,6 +4,8 @@ They are written out, and not taken from torch.optim, so that the whole gradient
 tensor code that compiles into one graph.
 """
 
+import math
+
 import torch
 from torch import Tensor
 
@@ -19,8 +21,8 @@ def adam(grad: Tensor, mean: Tensor, square: Tensor, debias: Tensor, eps: float)
 
 def adam_debias(count: Tensor) -> Tensor:
     """1 / (1 - beta^count) for both betas; expm1 keeps the digits that 1 - 0.999 would lose."""
-    log_betas = torch.stack([count * -0.10536051565782630, count * -0.00100050033358353])
-    return -1 / log_betas.expm1()
+    # Stacking last makes the compiler keep the two numbers, and not work them out for each weight.
+    return torch.stack([-1 / (count * math.log(beta)).expm1() for beta in (0.9, 0.999)])
 
 
 def centred_rmsprop(grad: Tensor, mean: Tensor, square: Tensor, eps: float) -> Tensor:

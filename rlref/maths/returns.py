@@ -13,6 +13,9 @@ def n_step_return(
     m is n, or less where an episode ends in the window. Returns the summed reward, the discount
     (gamma^m, or 0 after a termination) and m - 1, the offset of the last step used; each [B].
     """
+    if reward.shape[1] == 1:  # the usual case, at a fraction of the cost
+        discount = np.where(terminated[:, 0], np.float32(0), np.float32(gamma))
+        return reward[:, 0].astype(np.float32), discount, np.zeros(len(reward), np.int64)
     offsets = np.arange(reward.shape[1])
     stops = terminated | truncated
     stops[:, -1] = True

@@ -81,7 +81,8 @@ class Inputs(nn.Module):
         if self._observations.pixels:
             stacks = obs.unflatten(1, (self._observations.stack, -1))
             standard = (stacks - self.mean).mul_(self.scale).clamp_(-LIMIT, LIMIT).flatten(1, 2)
-            return standard.contiguous(memory_format=torch.channels_last)
+            # Channels last. With so few channels, a stack compiles to a faster loop than a copy.
+            return torch.stack(standard.unbind(1), dim=3).permute(0, 3, 1, 2)
         standard = (obs - self.mean) * self.scale
         if self._normalize:
             # A soft limit: a good policy reaches states far outside those that set the statistics,
