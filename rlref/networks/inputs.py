@@ -12,6 +12,11 @@ PIXEL_STD_OFFSET = 8 / 255
 LIMIT = 5.0
 
 
+def _channels_last(planes: Tensor) -> Tensor:
+    """[..., C, H, W] to [..., H, W, C]. With few channels, twice as fast as a permuted copy."""
+    return torch.stack(planes.unbind(-3), dim=-1)
+
+
 class Inputs(nn.Module):
     """Standardises each number (each pixel by itself), and one-hot codes discrete components.
 
@@ -79,10 +84,12 @@ class Inputs(nn.Module):
 
     def forward(self, obs: Tensor) -> Tensor:
         if self._observations.pixels:
-            stacks = obs.unflatten(1, (self._observations.stack, -1))
-            standard = (stacks - self.mean).mul_(self.scale).clamp_(-LIMIT, LIMIT).flatten(1, 2)
-            # Channels last. With so few channels, a stack compiles to a faster loop than a copy.
-            return torch.stack(standard.unbind(1), dim=3).permute(0, 3, 1, 2)
+            mean, scale = (
+                _channels_last(per_frame.repeat(self._observations.stack, 1, 1))
+                for per_frame in (self.mean, self.scale)
+            )
+            standard = _channels_last(obs).float().sub_(mean).mul_(scale).clamp_(-LIMIT, LIMIT)
+            return standard.permute(0, 3, 1, 2)
         standard = (obs - self.mean) * self.scale
         if self._normalize:
             # A soft limit: a good policy reaches states far outside those that set the statistics,

@@ -40,3 +40,18 @@ def test_a_scaled_addmm_keeps_its_factors():
 
     x = torch.ones(2, 2)
     assert make_fx(scaled, CPU_REWRITES)(x)(x).tolist() == [[8, 8], [8, 8]]
+
+
+@pytest.mark.parametrize(("channels", "width"), [(1, 8), (4, 8), (12, 7), (130, 4)])
+def test_pixels_are_picked_and_interleaved_exactly(channels, width):
+    def pixels(rollout, minibatch):
+        return torch.stack(rollout[minibatch].unbind(-3), dim=-1).float()
+
+    rng = torch.Generator().manual_seed(0)
+    rollout = torch.randint(256, (5, channels, 3, width), dtype=torch.uint8, generator=rng)
+    minibatch = torch.tensor([4, 0, 4])
+    graph = make_fx(pixels, CPU_REWRITES, tracing_mode="fake")(rollout, minibatch)
+    assert ("interleave" in graph.code) == (channels <= 128)
+    assert ("int32" in graph.code) == (width % 4 == 0)
+    assert "widen" in graph.code
+    assert torch.equal(graph(rollout, minibatch), rollout[minibatch].permute(0, 2, 3, 1).float())
