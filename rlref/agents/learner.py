@@ -10,6 +10,9 @@ from rlref.maths.schedules import anneal
 from rlref.networks.build import load_weights, weights_of
 from rlref.settings.schema import AgentSettings
 
+NOISE_RATE_UNDER_MUON = 0.1
+"""At the rates that suit Muon, Adam's random walk alone would grow the noise scales tenfold."""
+
 
 class Objective(nn.Module):
     """`forward(*batch)` gives the loss, a scalar per name in `metrics`, and priorities or None."""
@@ -34,11 +37,14 @@ class GradientStep(nn.Module):
         self.register_buffer("count", torch.tensor(0))
         self.register_buffer("totals", torch.zeros(len(objective.metrics) + 2))
         self._rules: list[str] = []
+        self._rates: list[float] = []  # each weight's share of the learning rate
         for index, (name, weight) in enumerate(self._trained()):
             rule: str = settings.optimizer
             if rule == "muon" and (weight.dim() < 2 or "output" in name or "sigma" in name):
                 rule = "adam"
             self._rules.append(rule)
+            slowed = settings.optimizer == "muon" and "sigma" in name
+            self._rates.append(NOISE_RATE_UNDER_MUON if slowed else 1.0)
             for moment in {"sgd": (), "muon": ("mean",)}.get(rule, ("mean", "square")):
                 self.register_buffer(f"{moment}_{index}", torch.zeros_like(weight))
 
@@ -63,7 +69,7 @@ class GradientStep(nn.Module):
             self.count.add_(1)
             debias = optimizers.adam_debias(self.count)
             for index, (weight, grad) in enumerate(zip(weights, grads, strict=True)):
-                weight.sub_(self.lr * self._direction(index, grad, debias))
+                weight.sub_(self.lr * self._rates[index] * self._direction(index, grad, debias))
             self.totals.add_(torch.stack([loss, norm, *metrics]))
         return loss.detach(), priorities
 

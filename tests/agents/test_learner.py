@@ -80,3 +80,20 @@ def test_muon_leaves_biases_and_outputs_to_adam():
         moved[name] = model.state_dict()
     differing = [key for key in moved["adam"] if not moved["adam"][key].equal(moved["muon"][key])]
     assert differing == ["hidden.weight"]
+
+
+@pytest.mark.parametrize(("optimizer", "expected"), [("adam", 0.01), ("muon", 0.001)])
+def test_beside_muon_noise_scales_move_at_a_tenth_of_the_rate(optimizer, expected):
+    class Noise(Objective):
+        metrics = ()
+
+        def __init__(self):
+            super().__init__()
+            self.weight_sigma = nn.Parameter(torch.zeros(2, 2))
+
+        def forward(self):
+            return -self.weight_sigma.sum(), [], None
+
+    model, settings = Noise(), AgentSettings(optimizer=optimizer, lr=0.01)
+    Learner(model, settings, 1, Runtime(torch.device("cpu"))).learn()
+    assert model.weight_sigma.flatten().tolist() == pytest.approx([expected] * 4, rel=1e-3)

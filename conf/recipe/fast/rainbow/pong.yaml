@@ -1,4 +1,12 @@
-# From two trials on one seed; docs/results.md says how far it is tested.
-total_steps: 250_000
+# Tuned on seeds from 100 up. Muon's steps do not shrink as the loss does, and at a rate that finds
+# the ball quickly a winning policy falls apart again; so the rate falls fast. An n of 5 was slower.
+total_steps: 360_000
+env:
+  num_envs: 16
+storage:
+  capacity: 60_000
+  steps_per_update: 32
 agent:
-  lr: 1.5e-3
+  lr: 2.5e-3
+  lr_schedule: exponential
+  lr_end_fraction: 0.03
