@@ -79,6 +79,10 @@ class Progress:
             )
             log.info(f"{self._label}step {step:,}: evaluation {row['eval/return']:.6g}{cut}")
 
+    def leave_out(self, seconds: float) -> None:
+        """Time that was not spent training, and says nothing of its speed."""
+        self._shown_at += seconds
+
     def advance(self, step: int, last: bool = False) -> None:
         elapsed = max(monotonic() - self._shown_at, 1e-9)
         if step == self._shown_step or not (

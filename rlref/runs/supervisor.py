@@ -141,7 +141,8 @@ class Supervisor:
             video = self.evaluator.record(step, self._stop_requested)
             if self.outputs.wandb is not None:
                 self.outputs.wandb.log(step, {"eval/video": video})
-        self._timed_at += monotonic() - start  # the logged speed is that of training
+        self._timed_at += (seconds := monotonic() - start)  # the logged speed is that of training
+        self.outputs.progress.leave_out(seconds)
 
     def _save(self) -> None:
         step, history = self.trainer.step, self.history

@@ -176,6 +176,16 @@ def test_plain_lines_off_a_terminal(monkeypatch, caplog, capsys):
     assert capsys.readouterr().err == ""
 
 
+def test_an_evaluations_time_is_left_out_of_the_speed(monkeypatch, caplog):
+    monkeypatch.setattr(console, "monotonic", lambda: now)
+    now = 0
+    progress = console.Progress(0, 1000)
+    now = 76
+    progress.leave_out(60)
+    progress.advance(400)
+    assert caplog.messages == ["step 400 of 1,000: return none yet, 25 steps/s, 24 s left"]
+
+
 @pytest.mark.parametrize("size", [(24, 100), (0, 0)])
 def test_a_bar_on_a_terminal(size, monkeypatch, caplog):
     ours, theirs = pty.openpty()
