@@ -1,13 +1,15 @@
-# A starting point that has not been tuned.
+# Tuned on seeds from 100 up. With a gamma of 0.995, plain DQN's values run away and it never lands.
 total_steps: 300_000
 env:
-  num_envs: 8
+  num_envs: 16
 storage:
-  capacity: 300_000
   warmup_steps: 5000
 agent:
-  optimizer: muon
-  lr: 2.0e-3
-  gamma: 0.995
-  v_min: -200
-  v_max: 300
+  layer_norm: false
+  loss: squared
+  lr: 6.0e-4
+  gamma: 0.99
+  target_every_steps: 500
+  epsilon: {end: 0.02, fraction: 0.1}
+  v_min: -150
+  v_max: 200

@@ -1,5 +1,5 @@
-# A starting point from common practice. It has not been tuned.
-total_steps: 1_000_000
+# Checked on seeds from 100 up.
+total_steps: 999_000
 env:
   num_envs: 16
 storage:
