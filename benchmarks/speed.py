@@ -1,11 +1,13 @@
 """rlref beside Stable-Baselines3 and SBX on the same work. Needs the `benchmark` extra, and Linux.
 
-Run it on an idle machine. docs/performance.md has the method and the results.
+Run it on an idle machine. docs/performance.md has the method and the results. With `--record`,
+they replace those in benchmarks/data/speed.json and on that page.
 """
 
 import argparse
 import json
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -14,15 +16,16 @@ from statistics import median
 from time import perf_counter
 from typing import Any
 
+from machine import describe_machine, offline_environment
 from speed_workloads import WORKLOADS, rlref_words
 
 from rlref.runs.limits import usable_cores
 
 HERE = Path(__file__).resolve().parent
+DATA = HERE / "data" / "speed.json"
+PAGE = HERE.parent / "docs" / "performance.md"
+TABLES = re.compile(r"^\| Workload \| Library \|.*?\n\n\|.*?\n(?!\|)", re.S | re.M)
 PARTS = ("envs", "acting", "storage", "learning")
-OFFLINE = {"WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false"} | {
-    f"WANDB_X_DISABLE_{name}": "true" for name in ("STATS", "META", "MACHINE_INFO", "VIEWER")
-}
 Result = dict[str, Any]
 
 
@@ -32,14 +35,15 @@ def timed_process(words: list[str], cache: Path) -> tuple[Result, str]:
     with tempfile.TemporaryFile("w+") as output:
         start = perf_counter()
         process = subprocess.Popen(
-            [sys.executable, *words], stdout=output, env=os.environ | OFFLINE | caches
+            [sys.executable, *words], stdout=output, env=offline_environment() | caches
         )
         _, status, usage = os.wait4(process.pid, 0)
         seconds, process.returncode = perf_counter() - start, status
         if status:
             raise SystemExit(f"Failed: {' '.join(words)}")
         output.seek(0)
-        return {"seconds": seconds, "peak_mb": usage.ru_maxrss * 1024 / 1e6}, output.read()
+        result = {"seconds": seconds, "peak_mb": usage.ru_maxrss * 1024 / 1e6}
+        return result | {"hardware": describe_machine()}, output.read()
 
 
 def run_rlref(name: str, device: str, cache: Path) -> Result:
@@ -109,22 +113,27 @@ def tables(results: dict[str, dict[str, list[Result]]]) -> str:
     return "\n".join([*speeds, "", *shares])
 
 
+def rounded(results: Any) -> Any:
+    return json.loads(json.dumps(results), parse_float=lambda text: round(float(text), 3))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
     parser.add_argument("--repeats", type=int, choices=range(2, 10), default=3)
     parser.add_argument("--device", help="by default cuda if there is one, else cpu")
-    parser.add_argument("--data", type=Path, help="a JSON file in which to keep every run")
+    parser.add_argument("--record", action="store_true", help="keep the results in the docs")
     args = parser.parse_args()
     if args.device is None:
         # In a child, as a process's peak memory counts that of the parent it was forked from.
         probe = "import sys, torch; sys.exit(torch.cuda.is_available())"
         args.device = "cuda" if subprocess.call([sys.executable, "-c", probe]) else "cpu"
-    results = json.loads(args.data.read_text()) if args.data and args.data.exists() else {}
+    results = json.loads(DATA.read_text()) if args.record and DATA.exists() else {}
     for name in args.workloads:
         results[name] = measure(name, args.repeats, args.device)
-        if args.data:
-            args.data.write_text(json.dumps(results, indent=1) + "\n")
+        if args.record:
+            DATA.write_text(json.dumps(rounded(results), indent=1) + "\n")
+            PAGE.write_text(TABLES.sub(tables(rounded(results)) + "\n", PAGE.read_text()))
     print(tables(results))
 
 

@@ -33,7 +33,7 @@ WORKLOADS = {
         "ppo", "lunarlander", 16, 64, (64, 64), 16_384, 32_768, ("sb3", "sbx"), rollout_steps=1024
     ),
     "dqn-lunarlander": Workload(
-        "dqn", "lunarlander", 1, 128, (256, 256), 400, 2400, ("sb3", "sbx"), steps_per_update=1
+        "dqn", "lunarlander", 1, 128, (256, 256), 400, 3200, ("sb3", "sbx"), steps_per_update=1
     ),
     "ppo-pong": Workload("ppo", "pong", 8, 256, (512,), 1024, 2048, ("sb3",), rollout_steps=128),
     "dqn-pong": Workload("dqn", "pong", 1, 32, (512,), 240, 720, ("sb3",), steps_per_update=4),
