@@ -33,15 +33,6 @@ def _tanh(x: Tensor) -> Any:
     return 2 * torch.sigmoid(2 * x) - 1
 
 
-def _convolution_backward(grad: Tensor, *args: Any) -> Any:
-    """A bias's gradient is summed in the activation's loop; oneDNN takes a pass of its own."""
-    *layer, (for_input, for_weight, for_bias) = args
-    if not for_bias:
-        return NotImplemented
-    grads = torch.ops.aten.convolution_backward(grad, *layer, [for_input, for_weight, False])
-    return *grads[:2], grad.sum([0, *range(2, grad.dim())])
-
-
 # The compiler's own loops over bytes run at a quarter of the libraries' speed, or less.
 
 
@@ -87,7 +78,6 @@ CPU_REWRITES: dict[Any, Callable[..., Any]] = {
     torch.ops.aten.addmm.default: _addmm,
     torch.ops.aten.mm.default: _mm,
     torch.ops.aten.tanh.default: _tanh,
-    torch.ops.aten.convolution_backward.default: _convolution_backward,
     torch.ops.aten.stack.default: _stack,
     torch.ops.aten._to_copy.default: _to_copy,
     torch.ops.aten.index.Tensor: _index,

@@ -29,19 +29,6 @@ def test_a_layer_and_its_gradient_stay_the_same(monkeypatch, threads, outputs, s
     torch.testing.assert_close(graph(*args), layer(*args), atol=2e-5, rtol=1e-4)
 
 
-def test_a_convolutions_gradient_stays_the_same():
-    def gradients(x, weight, bias):
-        y = torch.nn.functional.conv2d(x, weight, bias, stride=2, padding=1)
-        return torch.autograd.grad(y.square().sum(), (x, weight, bias))
-
-    rng = torch.Generator().manual_seed(0)
-    shapes = ((2, 3, 7, 6), (4, 3, 3, 3), (4,))
-    args = [torch.randn(shape, generator=rng).requires_grad_() for shape in shapes]
-    graph = make_fx(gradients, CPU_REWRITES, tracing_mode="fake")(*args)
-    assert "[True, True, False]" in graph.code
-    torch.testing.assert_close(graph(*args), gradients(*args), atol=1e-4, rtol=1e-5)
-
-
 def test_tanh_is_within_2e_7_everywhere():
     x = torch.cat([torch.linspace(-12, 12, 100_001), torch.tensor([-1e30, 1e30])])
     assert (CPU_REWRITES[aten.tanh.default](x) - x.double().tanh()).abs().max() < 2e-7
