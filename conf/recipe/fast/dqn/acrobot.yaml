@@ -1,4 +1,4 @@
-# Tuned on seeds from 100 up. Every step pays -1, so at this gamma no return is below -50.
+# Tried on seed 100. Every step pays -1, so at this gamma no return is below -50.
 env:
   num_envs: 16
 storage:

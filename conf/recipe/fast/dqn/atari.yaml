@@ -1,5 +1,5 @@
-# For a game that has no file of its own. Rainbow's numbers for Pong, with a longer replay and a
-# lower learning rate; they have not been tuned further.
+# For a game that has no file of its own. The network and optimiser that suit Rainbow on Pong; the
+# other numbers have not been tuned.
 total_steps: 2_000_000
 env:
   num_envs: 8

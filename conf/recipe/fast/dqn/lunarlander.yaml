@@ -1,4 +1,4 @@
-# Tuned on seeds from 100 up. With a gamma of 0.995, plain DQN's values run away and it never lands.
+# Tried on seed 100. With a gamma of 0.995, plain DQN's values run away and it never lands.
 total_steps: 300_000
 env:
   num_envs: 16

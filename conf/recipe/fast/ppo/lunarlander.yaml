@@ -1,4 +1,4 @@
-# Checked on seeds from 100 up.
+# Tried on seed 100.
 total_steps: 999_000
 env:
   num_envs: 16
