@@ -17,7 +17,7 @@ OUTPUT_GAIN = 0.01
 class QBody(nn.Module):
     """All that is learnt; the target network is a copy of this.
 
-    Dueling (Wang et al. 2016, eq. 9) splits the last hidden layer: Q = V + A - mean_a A.
+    Dueling (Wang et al. 2016, eq. 9) has the last hidden layer twice: Q = V + A - mean_a A.
     """
 
     def __init__(

@@ -1,23 +1,117 @@
+"""`recipe=paper` against its sources, each number in the units in which the source gives it."""
+
+import math
+from operator import attrgetter
+
 import pytest
 
 from tests.support import settings_of, train
 
+FRAMES_A_STEP = 4
+ATARI = {
+    "env.frame_skip": FRAMES_A_STEP,
+    "env.max_pool": True,
+    "env.frame_stack": 4,
+    "env.image_size": 84,
+    "env.grayscale": True,
+    "env.noop_max": 30,
+    "env.clip_rewards": True,
+    "env.episodic_life": True,
+    "env.sticky_action_prob": 0,
+    "agent.torso": "nature",
+    "agent.hidden": (512,),
+    "agent.activation": "relu",
+    "agent.layer_norm": False,
+    "agent.normalize_obs": False,
+    "agent.normalize_rewards": False,
+    "agent.gamma": 0.99,
+}
+# dqn_zoo, the flags of each agent's run_atari.py. They count in frames.
+DQN = ATARI | {
+    "total_steps": 200 * 1e6 / FRAMES_A_STEP,
+    "env.num_envs": 1,
+    "storage.capacity": 1e6,
+    "storage.warmup_steps": 0.05 * 1e6,
+    "storage.steps_per_update": 16 / FRAMES_A_STEP,
+    "storage.n_step": 1,
+    "agent.batch_size": 32,
+    "agent.loss": "huber",
+    "agent.optimizer": "rmsprop",
+    "agent.lr": 0.00025,
+    "agent.lr_end_fraction": 1,
+    "agent.optimizer_eps": 0.01 / 32**2,
+    "agent.max_grad_norm": None,
+    "agent.target_every_steps": 4e4 / FRAMES_A_STEP,
+    "agent.epsilon.start": 1,
+    "agent.epsilon.end": 0.1,
+    "agent.epsilon.steps": 0.02 * 200 * 1e6 / FRAMES_A_STEP,
+    "eval.every_steps": 1e6 / FRAMES_A_STEP,
+    "eval.epsilon": 0.05,
+}
+DOUBLE = DQN | {
+    "agent.target_every_steps": 1.2e5 / FRAMES_A_STEP,
+    "agent.epsilon.end": 0.01,
+    "eval.epsilon": 0.01,
+}
+DISTRIBUTIONAL = DQN | {
+    "agent.optimizer": "adam",
+    "agent.optimizer_eps": 0.01 / 32,
+    "agent.max_grad_norm": 10,
+    "agent.epsilon.end": 0.01,
+    "eval.epsilon": 0.001,
+}
+C51 = DISTRIBUTIONAL | {"agent.atoms": 51, "agent.v_min": -10, "agent.v_max": 10}
+QR_DQN = DISTRIBUTIONAL | {"agent.atoms": 201, "agent.lr": 0.00005}
+RAINBOW = C51 | {
+    "storage.warmup_steps": 0.02 * 1e6,
+    "storage.n_step": 3,
+    "storage.alpha": 0.5,
+    "storage.beta_start": 0.4,
+    "storage.beta_end": 1,
+    "agent.lr": 0.00025 / 4,
+    "agent.optimizer_eps": 0.005 / 32,
+    "agent.target_every_steps": 3.2e4 / FRAMES_A_STEP,
+    "agent.noise": "factorized",
+    "agent.noise_sigma": 0.1,
+    "agent.epsilon.start": 0,
+    "agent.epsilon.end": 0,
+    "eval.epsilon": 0,
+}
+# rl-baselines3-zoo's `atari` entry in hyperparams/ppo.yml, over Stable-Baselines3's defaults.
+PPO = ATARI | {
+    "total_steps": math.ceil(1e7 / 1024) * 1024,  # whole rollouts
+    "env.num_envs": 8,
+    "storage.rollout_steps": 128,
+    "agent.shared": True,
+    "agent.epochs": 4,
+    "agent.batch_size": 256,
+    "agent.optimizer": "adam",
+    "agent.optimizer_eps": 1e-5,
+    "agent.lr": 2.5e-4,
+    "agent.lr_schedule": "linear",
+    "agent.lr_end_fraction": 0,
+    "agent.clip": 0.1,
+    "agent.clip_end_fraction": 0,
+    "agent.gae_lambda": 0.95,
+    "agent.value_weight": 0.5,
+    "agent.entropy_weight": 0.01,
+    "agent.max_grad_norm": 0.5,
+}
+PUBLISHED = {
+    "dqn": DQN,
+    "double_dqn": DOUBLE,
+    "c51": C51,
+    "qr_dqn": QR_DQN,
+    "rainbow": RAINBOW,
+    "ppo": PPO,
+}
 
-@pytest.mark.parametrize(
-    ("agent", "expected"),
-    [
-        ("dqn", ("rmsprop", 2.5e-4, 50_000, 10_000, 0.1, 0.05)),
-        ("double_dqn", ("rmsprop", 2.5e-4, 50_000, 30_000, 0.01, 0.01)),
-        ("c51", ("adam", 2.5e-4, 50_000, 10_000, 0.01, 0.001)),
-        ("qr_dqn", ("adam", 5e-5, 50_000, 10_000, 0.01, 0.001)),
-        ("rainbow", ("adam", 6.25e-5, 20_000, 8000, 0, 0)),
-    ],
-)
-def test_each_variant_gets_its_own_published_numbers(agent, expected):
-    run = settings_of(f"agent={agent} env=pong recipe=paper")
-    learning = (run.agent.optimizer, run.agent.lr, run.storage.warmup_steps)
-    exploring = (run.agent.epsilon.end, run.eval.epsilon)
-    assert (*learning, run.agent.target_every_steps, *exploring) == expected
+
+@pytest.mark.parametrize("game", ["pong", "qbert"])
+@pytest.mark.parametrize("agent", PUBLISHED)
+def test_each_agent_gets_its_own_published_numbers(agent, game):
+    run = settings_of(f"agent={agent} env={game} recipe=paper")
+    assert {key: attrgetter(key)(run) for key in PUBLISHED[agent]} == PUBLISHED[agent]
 
 
 @pytest.mark.parametrize(
