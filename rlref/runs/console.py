@@ -83,6 +83,13 @@ class Progress:
         """Time that was not spent training, and says nothing of its speed."""
         self._shown_at += seconds
 
+    def time_from(self, step: int) -> None:
+        """Forgets the time so far, which says nothing of the speed from here on."""
+        if self._bar:
+            self._bar.unpause()
+            self._bar.update(step - self._shown_step)
+        self._shown_step, self._shown_at = step, monotonic()
+
     def advance(self, step: int, last: bool = False) -> None:
         elapsed = max(monotonic() - self._shown_at, 1e-9)
         if step == self._shown_step or not (

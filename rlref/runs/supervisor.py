@@ -70,6 +70,7 @@ class Supervisor:
         self.trainer.seconds |= self.history.part_seconds
         self._saved_step = self._timed_step = self.trainer.step
         self._saved_at = self._timed_at = monotonic()
+        self._not_begun = {part: self.trainer.seconds[part] for part in ("acting", "learning")}
         # A run that stopped in mid-evaluation takes it up again before it steps.
         if self._safe_point(self.trainer.step):
             for step in self.trainer.run(self.settings.total_steps):
@@ -109,8 +110,16 @@ class Supervisor:
         overdue = 0 < seconds <= monotonic() - self._saved_at
         if overdue or crossed(settings.checkpoint.every_steps, self._saved_step, step):
             self._save()
-        self.outputs.progress.advance(step)
+        self._show_progress(step)
         return True
+
+    def _show_progress(self, step: int) -> None:
+        # The first action and the first update may each wait a minute for the compiler.
+        for part, before in list(self._not_begun.items()):
+            if self.trainer.seconds[part] > before:
+                del self._not_begun[part]
+                self.outputs.progress.time_from(step)
+        self.outputs.progress.advance(step)
 
     def _log(self, step: int) -> None:
         trainer, now = self.trainer, monotonic()

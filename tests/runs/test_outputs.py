@@ -4,6 +4,7 @@ import itertools
 import logging
 import os
 import pty
+import re
 import signal
 import sys
 import termios
@@ -13,6 +14,7 @@ import numpy as np
 import pytest
 
 import rlref
+from rlref.agents import ppo
 from rlref.app.invocation import command_line
 from rlref.policy.loading import read_policy_file
 from rlref.runs import console, evaluator
@@ -184,6 +186,26 @@ def test_an_evaluations_time_is_left_out_of_the_speed(monkeypatch, caplog):
     progress.leave_out(60)
     progress.advance(400)
     assert caplog.messages == ["step 400 of 1,000: return none yet, 25 steps/s, 24 s left"]
+
+
+def test_the_wait_for_the_first_action_and_update_is_left_out_too(tmp_path, monkeypatch, caplog):
+    clock, waits = [0.0], {"act": 60, "update": 60}
+
+    def slowed(name):
+        method = getattr(ppo.PPO, name)
+
+        def call(*args):
+            clock[0] += waits.pop(name, 0) + (name == "act")
+            return method(*args)
+
+        monkeypatch.setattr(ppo.PPO, name, call)
+
+    slowed("act")
+    slowed("update")
+    monkeypatch.setattr(console, "monotonic", lambda: clock[0])
+    train(tmp_path, "agent=ppo env.num_envs=4 storage.rollout_steps=32 total_steps=256")
+    assert not waits
+    assert set(re.findall(r"(\d+) steps/s", caplog.text)) == {"4"}
 
 
 @pytest.mark.parametrize("size", [(24, 100), (0, 0)])
