@@ -1,6 +1,5 @@
 """What `auto` means for device, threads and compile. It goes by the config, never by a timer."""
 
-import ctypes
 import logging
 import os
 import shutil
@@ -13,6 +12,7 @@ from itertools import pairwise
 import torch
 
 from rlref.errors import RlrefError
+from rlref.runs import heap
 from rlref.runs.limits import usable_cores
 from rlref.settings.schema import PPOSettings, ReplaySettings, Settings
 
@@ -83,17 +83,11 @@ def tuned_process(settings: Settings) -> Iterator[None]:
     """Sets torch's process-wide switches, and puts them back afterwards."""
     threads, matmul = torch.get_num_threads(), torch.backends.cuda.matmul.allow_tf32
     convolution = torch.backends.cudnn.allow_tf32
-    libc = ctypes.CDLL(None) if sys.platform == "linux" else None
-    is_glibc = hasattr(libc, "malloc_trim")
     torch.set_num_threads(int(settings.threads))
     torch.set_flush_denormal(True)  # the moments of dead units decay into them, and they are slow
     torch.backends.cuda.matmul.allow_tf32 = settings.precision != "float32"
     torch.backends.cudnn.allow_tf32 = settings.precision != "float32"
-    if libc is not None and is_glibc:
-        # Keep freed batches for the next update, and spare them an unmapping and page faults.
-        trim_threshold, mmap_threshold = -1, -3
-        libc.mallopt(mmap_threshold, 32 << 20)
-        libc.mallopt(trim_threshold, 512 << 20)
+    heap.keep_freed_batches()
     try:
         yield
     finally:
@@ -103,5 +97,4 @@ def tuned_process(settings: Settings) -> Iterator[None]:
         torch.backends.cudnn.allow_tf32 = convolution
         if settings.compile:
             torch.compiler.reset()
-        if libc is not None and is_glibc:
-            libc.malloc_trim(0)
+        heap.release_free_pages()

@@ -9,6 +9,7 @@ from rlref.files import write_atomically
 from rlref.maths.schedules import crossed
 from rlref.policy.loading import POLICY_FILE, policy_to_bytes
 from rlref.policy.policy import Policy
+from rlref.runs import heap
 from rlref.runs.checkpoints import Checkpoints
 from rlref.runs.console import Progress
 from rlref.runs.evaluator import Evaluator
@@ -69,7 +70,7 @@ class Supervisor:
         """Trains until the run is finished (True) or has to stop (False). Either way, it saves."""
         self.trainer.seconds |= self.history.part_seconds
         self._saved_step = self._timed_step = self.trainer.step
-        self._saved_at = self._timed_at = monotonic()
+        self._saved_at = self._timed_at = self._released_at = monotonic()
         self._not_begun = {part: self.trainer.seconds[part] for part in ("acting", "learning")}
         # A run that stopped in mid-evaluation takes it up again before it steps.
         if self._safe_point(self.trainer.step):
@@ -110,6 +111,9 @@ class Supervisor:
         overdue = 0 < seconds <= monotonic() - self._saved_at
         if overdue or crossed(settings.checkpoint.every_steps, self._saved_step, step):
             self._save()
+        if monotonic() - self._released_at >= heap.RELEASE_SECONDS:
+            heap.release_free_pages()
+            self._released_at = monotonic()
         self._show_progress(step)
         return True
 
