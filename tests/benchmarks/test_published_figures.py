@@ -14,19 +14,29 @@ def benchmark(monkeypatch):
     return importlib.import_module
 
 
-def test_the_scores_are_those_of_the_data(benchmark):
-    learning = benchmark("learning")
-    assert learning.TABLE.findall(learning.PAGE.read_text()) == [learning.table()]
+@pytest.fixture(params=["learning", "equal_time", "trends"])
+def ledger(benchmark, request):
+    return benchmark(request.param).LEDGER
 
 
-def test_no_recipe_has_changed_since_it_was_scored(benchmark):
-    learning = benchmark("learning")
-    scored = {(run["settings"], run["recipe"]) for run in learning.recorded()}
-    assert scored == {(words, learning.recipe_fingerprint(words.split())) for words, _ in scored}
+def test_the_results_are_those_of_the_data(benchmark, ledger):
+    assert ledger.recorded()
+    assert benchmark("ledger").PAGE.read_text() == ledger.page_with_table()
+
+
+def test_no_recipe_has_changed_since_it_was_scored(benchmark, ledger):
+    fingerprint = benchmark("ledger").recipe_fingerprint
+    scored = {(run["settings"], run["recipe"]) for run in ledger.recorded()}
+    assert scored == {(words, fingerprint(words.split())) for words, _ in scored}
+
+
+def test_a_trend_puts_the_last_step_of_a_part_in_that_part(benchmark):
+    rows = [{"step": step, "x": step} for step in (1, 20, 21, 100)] + [{"step": 50}]
+    assert benchmark("trends").by_part(rows, "x", 100) == [[1, 20], [21], [], [], [100]]
 
 
 def test_a_changed_number_changes_the_fingerprint(benchmark):
-    fingerprint = benchmark("learning").recipe_fingerprint
+    fingerprint = benchmark("ledger").recipe_fingerprint
     assert fingerprint(["agent=dqn"]) != fingerprint(["agent=dqn", "agent.lr=0.123"])
     assert fingerprint(["agent=dqn"]) == fingerprint(["agent=dqn", "threads=3"])
 

@@ -1,0 +1,13 @@
+# Tuned on seeds from 100 up. Random actions never reach the flag. What does is a greedy policy that
+# keeps changing: a high rate, a small batch and LayerNorm, without which the values go flat.
+total_steps: 200_000
+agent:
+  hidden: [64, 64]
+  loss: squared
+  lr: 3.0e-3
+  lr_end_fraction: 0
+  batch_size: 64
+  target_every_steps: 500
+  epsilon: {end: 0.01, fraction: 0.01}
+  v_min: -105
+  v_max: 0
