@@ -1,5 +1,7 @@
 import ctypes
 import platform
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 
 import pytest
 
@@ -33,14 +35,18 @@ class Stranding(Endless):
         self.libc.malloc_trim(0)  # or the run would live in what its probe left
 
 
-def test_holes_in_the_heap_do_not_stay_resident(tmp_path, monkeypatch):
-    def growth(seconds):
-        monkeypatch.setattr(heap, "RELEASE_SECONDS", seconds)
-        words = "agent=ppo env.num_envs=1 storage.rollout_steps=10 agent.batch_size=10"
-        words += " total_steps=80 log.every_steps=20 eval.max_episode_steps=2 memory.watch=false"
-        train(tmp_path / str(seconds), words, Stranding)
-        resident = [row["memory/rss_bytes"] for row in rows(tmp_path / str(seconds), "train/lr")]
-        return resident[-1] - resident[0]
+def growth(run_dir, release_seconds):
+    heap.RELEASE_SECONDS = release_seconds
+    words = "agent=ppo env.num_envs=1 storage.rollout_steps=10 agent.batch_size=10"
+    words += " total_steps=80 log.every_steps=20 eval.max_episode_steps=2 memory.watch=false"
+    train(run_dir, words, Stranding)
+    resident = [row["memory/rss_bytes"] for row in rows(run_dir, "train/lr")]
+    return resident[-1] - resident[0]
 
-    assert growth(1000) > 80 * MB
-    assert growth(0) < 10 * MB
+
+def test_holes_in_the_heap_do_not_stay_resident(tmp_path):
+    # In a process of its own, as the holes that other tests left would be used first.
+    with ProcessPoolExecutor(1, get_context("spawn")) as fresh:
+        never, always = fresh.map(growth, [tmp_path / "never", tmp_path / "always"], [1000, 0])
+    assert never > 80 * MB
+    assert always < 10 * MB
