@@ -194,11 +194,15 @@ def test_statistics_freeze_after_the_warm_up():
         np.testing.assert_array_equal(snapshots[1][name], snapshots[2][name])
 
 
-@pytest.mark.parametrize(("v_max", "warnings"), [(3, 1), (30, 0)])
-def test_targets_beyond_the_support_are_warned_of_once(v_max, warnings, caplog):
+@pytest.mark.parametrize(
+    ("v_max", "total_steps", "warnings"), [(3, 4000, 1), (30, 4000, 0), (3, 10_000, 0)]
+)
+def test_targets_beyond_the_support_are_warned_of_once_after_the_first_tenth(
+    v_max, total_steps, warnings, caplog
+):
     trainer = trainer_for(
         f"agent=c51 env=tests.toys:Loop agent.gamma=0.9 agent.v_min=0 agent.v_max={v_max} "
-        "agent.lr=0.02 agent.target_every_steps=20 "
+        f"agent.lr=0.02 agent.target_every_steps=20 total_steps={total_steps} "
         "storage.warmup_steps=0 storage.steps_per_update=4"
     )
     for step in trainer.run(800):

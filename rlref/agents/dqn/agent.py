@@ -20,6 +20,8 @@ log = logging.getLogger(__name__)
 
 MIN_CALIBRATION_STEPS = 1000
 """Statistics freeze after the warm-up, or after this many steps if that is later."""
+MAX_SUPPORT_GRACE_STEPS = 50_000
+"""Random play may overshoot the atoms, so a run's first tenth, up to this, draws no warning."""
 
 
 class DQN:
@@ -111,7 +113,8 @@ class DQN:
         row = self._learner.metrics() | {"train/epsilon": self.epsilon(self._step)}
         if self.settings.target_tau is None:
             row["train/target_syncs"] = self._target_syncs
-        if row.get("train/beyond_support", 0) > 0.2 and not self._warned_of_support:
+        due = self._step >= min(self._total_steps / 10, MAX_SUPPORT_GRACE_STEPS)
+        if due and row.get("train/beyond_support", 0) > 0.2 and not self._warned_of_support:
             self._warned_of_support = True
             low, *_, high = (self.network.support * self.network.reward_scale).tolist()
             log.warning(
