@@ -1,5 +1,5 @@
-# Pong's returns are small, so the atoms can lie close together.
-total_steps: 1_000_000
+# Chosen on seed 100, with Double DQN. Returns are small, so the atoms can lie close together.
+total_steps: 700_000
 storage:
   capacity: 50_000
 agent:

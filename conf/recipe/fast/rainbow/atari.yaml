@@ -1,5 +1,10 @@
-# Tried on Pong alone. The noise is that of dqn_zoo's Rainbow.
+# Tried on Pong alone. Eight-step targets bear fewer and larger updates than one-step ones.
 storage:
   n_step: 8
+  steps_per_update: 16
 agent:
-  noise_sigma: 0.1
+  torso: compact
+  hidden: [128]
+  optimizer: muon
+  lr: 1.0e-3
+  lr_end_fraction: 0.1
