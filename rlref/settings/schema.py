@@ -3,6 +3,7 @@
 The defaults here lie beneath the recipes in conf/recipe/, which replace most of the numbers.
 """
 
+import math
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -229,12 +230,13 @@ class Settings:
     @property
     def log_every_steps(self) -> int:
         every = self.log.every_steps
-        return max(1, self.total_steps // 100) if every == "auto" else every
+        return math.ceil(self.total_steps / 100) if every == "auto" else every
 
     @property
     def eval_every_steps(self) -> int:
+        """Rounded up, or the tenth evaluation would come just before the final one."""
         every = self.eval.every_steps
-        return max(1000, self.total_steps // 10) if every == "auto" else every
+        return max(1000, math.ceil(self.total_steps / 10)) if every == "auto" else every
 
 
 AGENT_KINDS: dict[str, type[DQNSettings | PPOSettings]] = {"dqn": DQNSettings, "ppo": PPOSettings}

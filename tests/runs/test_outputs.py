@@ -248,3 +248,10 @@ def test_commands_are_spelt_as_the_user_runs_them(script, start, monkeypatch):
     monkeypatch.setattr(sys, "argv", [str(script)])
     monkeypatch.setattr(sys, "orig_argv", ["python3", str(script)])
     assert command_line("evaluate", "checkpoint=a b") == f"{start} 'checkpoint=a b'"
+
+
+def test_auto_intervals_leave_no_sliver_at_the_end(tmp_path):
+    words = "agent=ppo env.num_envs=1 storage.rollout_steps=1001 total_steps=11_011"
+    train(tmp_path, f"{words} agent.epochs=1 eval.every_steps=auto")
+    assert len(rows(tmp_path, "eval/return")) == 10
+    assert len(rows(tmp_path, "train/updates")) == 100
