@@ -1,4 +1,4 @@
-"""Sizes and durations as people read and type them. Prefixes are decimal: 1 kB is 1,000 bytes."""
+"""Sizes, counts and durations as people read and type them. 1 kB is 1,000 bytes."""
 
 import re
 
@@ -19,6 +19,10 @@ def parse_bytes(text: str) -> int | None:
         return None
     base = 1024 if match[3] else 1000
     return round(float(match[1]) * base ** (1 + _PREFIXES.lower().index(match[2])))
+
+
+def format_count(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def format_seconds(seconds: float) -> str:

@@ -14,6 +14,7 @@ from rlref.errors import RlrefError
 from rlref.files import require_writable, write_atomically
 from rlref.settings.parsing import parse, unknown_key
 from rlref.settings.schema import key
+from rlref.units import format_count
 
 if TYPE_CHECKING:
     from rlref.envs.simulators import Simulator
@@ -172,13 +173,13 @@ def main(words: list[str]) -> int:
         "Returns:", " ".join(f"{score:.6g}" for score in returns[:50]), "..." * (len(returns) > 50)
     )
     print(
-        f"Mean {result['mean']:.6g}, standard deviation {result['std']:.3g}, over {len(returns)} "
-        f"episodes of {protocol['env']} ({protocol['action_mode']}, "
+        f"Mean {result['mean']:.6g}, standard deviation {result['std']:.3g}, over "
+        f"{format_count(len(returns), 'episode')} of {protocol['env']} ({protocol['action_mode']}, "
         f"epsilon {protocol['epsilon']:g})."
     )
     if result["truncated"]:
         print(
-            f"{result['truncated']} of them were truncated, by the env or at the cap of "
+            f"Truncated: {result['truncated']}, by the env or at the cap of "
             f"{protocol['max_episode_steps']:,} steps."
         )
     return 0

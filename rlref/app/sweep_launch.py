@@ -20,6 +20,7 @@ from rlref.app.sweep_job import POLL_SECONDS, Outcome, SweepJob, Task, prepare_j
 from rlref.errors import RlrefError
 from rlref.runs.limits import usable_cores
 from rlref.runs.signals import StopSignals
+from rlref.units import format_count
 
 log = logging.getLogger(__name__)
 
@@ -72,7 +73,8 @@ class Dispatcher:
         else:
             self._task.parallel_jobs = len(jobs) if self._kind == "local" else 1
             if self._task.executor:
-                log.info(f"Submitting {len(jobs)} jobs. Their output goes to {self._logs}.")
+                count = format_count(len(jobs), "job")
+                log.info(f"Submitting {count}, with the output in {self._logs}.")
             self._follow(jobs)
             for job in jobs:
                 if not job.outcome.is_final and self.stop_signal is None:

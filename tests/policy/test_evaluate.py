@@ -58,7 +58,9 @@ def test_a_policy_that_never_acts_returns_at_the_cap_and_says_so(env, tmp_path, 
     assert main(["evaluate", *words]) == 0  # with FIRE, Breakout is over in under 140 steps
     result = json.loads(output.read_text())
     assert (result["lengths"], result["truncated"]) == ([200], 1)
-    assert "truncated, by the env or at the cap of 200 steps" in capsys.readouterr().out
+    printed = capsys.readouterr().out
+    assert "over 1 episode of" in printed
+    assert "Truncated: 1, by the env or at the cap of 200 steps" in printed
 
 
 def test_the_cap_holds_in_training_and_travels_with_the_policy(tmp_path, caplog):
