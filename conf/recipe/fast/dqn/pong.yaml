@@ -5,3 +5,7 @@ storage:
 agent:
   v_min: -3
   v_max: 3
+when:
+  agent.noisy=true:
+    agent:
+      noise_sigma: 0.03 # at 0.1 it starts to win later, when little of the rate is left

@@ -10,3 +10,4 @@ agent:
   lr: 2.5e-3
   lr_schedule: exponential
   lr_end_fraction: 0.03
+  noise_sigma: 0.1 # in place of the lower one that scalar heads get on Pong
