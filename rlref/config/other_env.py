@@ -8,7 +8,7 @@ from hydra.errors import HydraException
 
 from rlref.envs.identify import playable_game
 from rlref.envs.make import EnvMaker
-from rlref.envs.suites import id_of_game, template_of
+from rlref.envs.suites import TEMPLATES, id_of_game, preset_of
 from rlref.errors import RlrefError, refuse_if
 from rlref.settings.parsing import flatten, parse_value, to_tree, unknown_key, walk
 from rlref.settings.schema import EnvSettings
@@ -74,8 +74,8 @@ def _named_env(saved: EnvSettings, changes: dict[str, Any]) -> dict[str, Any]:
         return {"game": playable_game(str(changes.get("game", saved.game)))}
     if "game" not in changes:
         return {}
-    if (template := template_of(saved.id)) is None or "id" in changes:
+    if (preset := preset_of(saved.id)) is None or "id" in changes:
         raise RlrefError(
             f"{saved.id} is no game of a preset: name the other env with env.id alone."
         )
-    return {"id": id_of_game(template, changes["game"]), "game": None}
+    return {"id": id_of_game(TEMPLATES[preset], changes["game"]), "game": None}

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NoReturn
+from typing import NoReturn, get_args
 
 from rlref.config.conf_files import GROUPS, TEXT_KEYS, options
 from rlref.errors import RlrefError, did_you_mean, refuse_if
@@ -17,6 +17,7 @@ from rlref.overrides import as_words, quoted
 from rlref.paths import split_arguments, user_path
 from rlref.runs.recipes import CONF
 from rlref.settings.parsing import OPEN_KEYS, all_keys, unknown_key
+from rlref.settings.schema import Settings
 
 log = logging.getLogger(__name__)
 
@@ -38,7 +39,7 @@ class _Parser(argparse.ArgumentParser):
 
 def _parser(command: str) -> argparse.ArgumentParser:
     lists = "\n".join(f"  {group + '=':<9}{' '.join(options(group, [CONF]))}" for group in GROUPS)
-    recipes = " ".join(sorted({name.split("/")[0] for name in options("recipe", [CONF])}))
+    recipes = " ".join(get_args(Settings.__annotations__["recipe"]))
     parser = _Parser(
         prog=f"rlref {command}",
         allow_abbrev=False,

@@ -32,7 +32,7 @@ log = logging.getLogger(__name__)
 def resolve(chosen: Flat, env_factory: Any = None, parent: Path | None = None) -> Settings:
     """`chosen` holds only what the user set. A sweep's jobs live in `parent`."""
     from rlref.envs.identify import identify
-    from rlref.envs.suites import with_game_in_id
+    from rlref.envs.suites import preset_of, with_game_in_id
 
     typed, (chosen, waiting) = set(chosen), _interpolate(chosen, {})
     chosen = with_game_in_id(chosen)
@@ -50,7 +50,8 @@ def resolve(chosen: Flat, env_factory: Any = None, parent: Path | None = None) -
         return fit_to_choices(parse_settings(unflatten(flat), agent), typed)
 
     def under(recipes: Recipes) -> Flat:
-        flat = recipe_values(recipes, agent, {"agent.kind": kind} | chosen, tuned_for)
+        preset = preset_of(chosen["env.id"])
+        flat = recipe_values(recipes, agent, {"agent.kind": kind} | chosen, preset, tuned_for)
         kinds = {"agent.name": kind, "agent.kind": kind, "storage.kind": agent.storage_kind}
         return flat | kinds | implied
 

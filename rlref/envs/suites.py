@@ -58,12 +58,11 @@ def id_of_game(template: str, game: object) -> str:
     raise RlrefError(f"env.game={game} is no game of {template}.{hint}")
 
 
-def template_of(env_id: str | None) -> str | None:
-    """Of the suite that this id belongs to."""
-    for template in TEMPLATES.values():
+def preset_of(env_id: str | None) -> str | None:
+    for preset, template in TEMPLATES.items():
         prefix = template.partition(GAME)[0]
         if env_id and env_id.startswith(prefix) and env_id in _games(template).values():
-            return template
+            return preset
     return None
 
 

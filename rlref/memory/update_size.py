@@ -27,8 +27,9 @@ class UpdateSize(NamedTuple):
     convolves: bool = False
 
     def state_bytes(self, agent: AgentSettings) -> int:
-        """The weights, the optimiser's moments, and a target network."""
-        return (agent.network_copies + _MOMENTS[agent.optimizer]) * self.weight_bytes
+        """The weights, the optimiser's moments, a target network and an average."""
+        copies = agent.network_copies + bool(agent.average_lag)
+        return (copies + _MOMENTS[agent.optimizer]) * self.weight_bytes
 
     def learning_bytes(self, agent: AgentSettings) -> int:
         """The state, gradients, and the optimiser's temporaries."""

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
+from torch.nn.utils.parametrizations import spectral_norm
 
 from rlref.errors import RlrefError
 from rlref.networks.layers import ACTIVATIONS, HIDDEN_GAIN, orthogonal
@@ -59,9 +60,11 @@ def _fit(side: int, kernel: int, stride: int) -> tuple[int, int, int]:
 
 
 class Residual(nn.Module):
-    def __init__(self, channels: int, activation: str) -> None:
+    def __init__(self, channels: int, activation: str, spectral: bool = False) -> None:
         super().__init__()
         first, second = (nn.Conv2d(channels, channels, 3, padding=1) for _ in range(2))
+        if spectral:
+            first, second = spectral_norm(first), spectral_norm(second)
         self.block = nn.Sequential(
             ACTIVATIONS[activation](), first, ACTIVATIONS[activation](), second
         )
@@ -70,20 +73,34 @@ class Residual(nn.Module):
         return x + self.block(x)
 
 
+def _impala_stages(channels: int, activation: str, width: int, spectral: bool) -> list[nn.Module]:
+    modules: list[nn.Module] = []
+    for outputs in (width * each for each in IMPALA_CHANNELS):
+        modules += [nn.Conv2d(channels, outputs, 3, padding=1), nn.MaxPool2d(3, 2, padding=1)]
+        modules += [Residual(outputs, activation, spectral) for _ in range(2)]
+        channels = outputs
+    return [*modules, ACTIVATIONS[activation]()]
+
+
 def impala(channels: int, activation: str) -> nn.Module:
     """The large network of Espeholt et al. 2018, without its LSTM."""
-    modules: list[nn.Module] = []
-    for outputs in IMPALA_CHANNELS:
-        modules += [nn.Conv2d(channels, outputs, 3, padding=1), nn.MaxPool2d(3, 2, padding=1)]
-        modules += [Residual(outputs, activation), Residual(outputs, activation)]
-        channels = outputs
-    return nn.Sequential(*modules, ACTIVATIONS[activation](), FlattenChannelsLast())
+    stages = _impala_stages(channels, activation, width=1, spectral=False)
+    return nn.Sequential(*stages, FlattenChannelsLast())
+
+
+def btr(channels: int, activation: str) -> nn.Module:
+    """Impala at twice the width, with spectral norm in its residual blocks (Clark et al. 2025).
+
+    From an 84x84 frame, the last pooling has just the windows of the paper's adaptive one to 6x6.
+    """
+    stages = _impala_stages(channels, activation, width=2, spectral=True)
+    return nn.Sequential(*stages, nn.MaxPool2d(3, 2, padding=1), FlattenChannelsLast())
 
 
 def image_torso(shape: Sequence[int], settings: AgentSettings, alone: bool = True) -> nn.Module:
     torso = settings.torso
-    if torso == "impala":
-        return impala(shape[0], settings.activation)
+    if torso in ("impala", "btr"):
+        return (impala if torso == "impala" else btr)(shape[0], settings.activation)
     channels, height, width = shape
     if torso == "compact" and settings.boards and height * width <= MAX_BOARD_CELLS:
         # Every cell matters, so nothing is strided, and a border marks the board's edge.

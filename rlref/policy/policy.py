@@ -42,6 +42,9 @@ class Policy:
         """On the CPU, with the weights as they are now, and a clear memory."""
         network = build_network(self.agent, self.observations, self.actions)
         load_weights(network, weights_of(self.network))
+        return self.with_network(network, env_factory)
+
+    def with_network(self, network: Network, env_factory: EnvFactory | None = None) -> "Policy":
         maker = replace(self.maker, factory=env_factory or self.maker.factory)
         spaces = self.observations, self.actions
         return Policy(network, self.agent, maker, *spaces, self.max_episode_steps)

@@ -19,7 +19,7 @@ def summary_lines(blueprint: Blueprint, folder: Path | None, wandb_mode: str) ->
     stepping += ", on the native vector env" * isinstance(envs.simulator, NativeAtari)
     stepping += ", as one vector env" * (settings.env.batched is True)
     stepping += ", with action masks" * (settings.env.action_mask is True)
-    try_paper = settings.device != "cpu" and settings.env.game and settings.recipe == "fast"
+    try_paper = settings.device != "cpu" and settings.env.game and settings.recipe != "paper"
     env_name = settings.env.game or settings.env.id
     rows = {
         "agent": agent.name + (f" ({', '.join(switches)})" if switches else ""),

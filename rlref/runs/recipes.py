@@ -71,10 +71,15 @@ def _unrecorded() -> Recipes:
     return dict(json.loads((CONF / "unrecorded_recipes.json").read_bytes()))
 
 
-def recipe_values(recipes: Recipes, agent: type[AgentSettings], chosen: Flat, env: str) -> Flat:
-    """Defaults, then the suite, then each family's files for the suite and for the env."""
+def recipe_values(
+    recipes: Recipes, agent: type[AgentSettings], chosen: Flat, preset: str | None, env: str
+) -> Flat:
+    """Defaults, then the suite, then each family's files for the suite, the preset and the env."""
     kind, suite = chosen["agent.kind"], chosen["env.suite"]
     recipe, family = chosen.get("recipe", "fast"), chosen.get("agent.family", agent.family)
+    places = [suite, *[preset] * (suite == "vector"), env]
+    if recipe == "general":
+        recipe, places = "fast", places[:-1]
     flat = earlier_values(agent) | recipes[f"defaults/{kind}"] | flatten(recipes["suite"][suite])
     known = flat | chosen
     if f"recipe/fast/{kind}" in recipes:
@@ -85,12 +90,14 @@ def recipe_values(recipes: Recipes, agent: type[AgentSettings], chosen: Flat, en
     for name in dict.fromkeys(filter(None, [*families, family])):
         files = recipes.get(f"recipe/{recipe}/{name}", {})
         choices = [key.rpartition("/")[2] for key in recipes if key.startswith("recipe/fast/")]
+        layers = [files[place] for place in places if place in files]
         refuse_if(
-            suite not in files,
+            not layers,
             f"There is no recipe={recipe} for {name} on {suite} envs. Published settings exist "
-            f"for Atari alone, and the families are {', '.join(choices)}; use recipe=fast.",
+            "for Atari, for PPO on MuJoCo and for PQN on MinAtar, and the families are "
+            f"{', '.join(choices)}; use recipe=fast.",
         )
-        for layer in (files[suite], files.get(env, {})):
+        for layer in layers:
             flat |= flatten({key: value for key, value in layer.items() if key != "when"})
             for conditions, numbers in layer.get("when", {}).items():
                 pairs = (condition.split("=") for condition in conditions.split())

@@ -18,6 +18,7 @@ from rlref import __version__
 from rlref.envs.stalls import reporting_stalls
 from rlref.envs.vector import Envs
 from rlref.errors import Interrupted, RlrefError
+from rlref.learning.averaging import WeightAverage
 from rlref.networks.weights import WeightsMismatch
 from rlref.plugins import is_import_path
 from rlref.runs import build, continuation
@@ -121,7 +122,11 @@ class Run:
             self._runtime = build.make_runtime(settings, self._must_compile)
             outputs = Outputs()
             trainer = build.make_trainer(blueprint, self._runtime, outputs)
-            history = History() if state is None else self._restore(trainer, state)
+            policy, average = blueprint.policy, None
+            if settings.agent.average_lag:
+                average = WeightAverage(policy.network, settings.agent.average_lag)
+                policy = policy.with_network(average.network)
+            history = History() if state is None else self._restore(trainer, average, state)
         if state is None:
             blueprint.envs.start()
             if self._saved is not None:
@@ -142,7 +147,7 @@ class Run:
             cleanup.callback(outputs.tensorboard.close)
         outputs.progress = ProgressBar(trainer.step, settings.total_steps, job.label)
         cleanup.callback(outputs.progress.close)
-        evaluator = Evaluator(blueprint.policy, settings, folder, alone)
+        evaluator = Evaluator(policy, settings, folder, alone)
         cleanup.callback(evaluator.close)
         sole_env = None
         is_one = settings.env.num_envs == 1 or settings.env.batched is True
@@ -150,17 +155,21 @@ class Run:
             sole_env = envs
             cleanup.callback(lambda: envs.simulator.close())  # whichever is open by then
         return Supervisor(
-            trainer, blueprint.policy, settings, folder, outputs, evaluator, job.signals,
+            trainer, policy, settings, folder, outputs, evaluator, job.signals,
             blueprint.watch(), history, job.started_at - history.wall_seconds, config_text(config),
-            sole_env, self._stop_button, job.callback,
+            sole_env, self._stop_button, job.callback, average,
         )  # fmt: skip
 
-    def _restore(self, trainer: Trainer, state: dict[str, Any]) -> History:
+    def _restore(
+        self, trainer: Trainer, average: WeightAverage | None, state: dict[str, Any]
+    ) -> History:
         history, step = History(**state["history"]), state["trainer"]["step"]
         saved = continuation.checkpoint_settings(self._folder, state["config"], self.settings)
         log.info(f"{self._job.label}Resuming from step {step:,}.")
         try:
             trainer.load_state_dict(state["trainer"])
+            if average is not None:
+                average.load_state_dict(state["average"])
         except WeightsMismatch as error:
             raise RlrefError(
                 f"The checkpoint does not fit this run: {error}. Has the env changed?"

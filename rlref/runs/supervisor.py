@@ -11,6 +11,7 @@ from rlref.core import State
 from rlref.envs.vector import Envs
 from rlref.errors import RlrefError
 from rlref.files import write_atomically
+from rlref.learning.averaging import WeightAverage
 from rlref.maths.schedules import crossed
 from rlref.memory import heap
 from rlref.memory.limits import MemoryLimits
@@ -90,6 +91,7 @@ class Supervisor:
     sole_env: Envs | None = None  # the training env, if it must be closed while another is open
     stop_button: Event = field(default_factory=Event)  # wandb's, which stops this job alone
     callback: Callback | None = None
+    average: WeightAverage | None = None  # if so, `policy` plays with it
     memory: MemoryLimits = field(default_factory=MemoryLimits)
     out_of_memory: str | None = None
 
@@ -104,6 +106,8 @@ class Supervisor:
         # A run that stopped in mid-evaluation takes it up again before it steps.
         if self._safe_point(self.trainer.step):
             for step in self.trainer.run(self.settings.total_steps):
+                if self.average is not None:
+                    self.average.follow(step, self.trainer.agent.updates)
                 if not self._safe_point(step):
                     break
         self.outputs.progress.advance(self.trainer.step, last=True)
@@ -264,6 +268,8 @@ class Supervisor:
             "history": asdict(history),
             "config": self.config_text,
         }
+        if self.average is not None:
+            state["average"] = self.average.state_dict()
         checkpoints = Checkpoints(self.folder.checkpoints, self.settings.checkpoint.keep)
         checkpoints.save(step, state, {POLICY_FILE: policy})
         write_atomically(self.folder.policy_file, policy)

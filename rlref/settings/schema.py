@@ -17,7 +17,7 @@ Shape = Literal["linear", "exponential"]
 Flat = dict[str, Any]
 """Settings by their dotted keys, as the command line names them."""
 
-TORSO_NAMES = ("compact", "nature", "impala")
+TORSO_NAMES = ("compact", "nature", "impala", "btr")
 MAX_EPISODES = 1_000_000  # of one evaluation, which draws all its seeds first
 _FOR_SINGLE_ENVS = (
     *("wrappers", "train_wrappers", "workers", "max_episode_steps", "frame_skip", "frame_stack"),
@@ -225,10 +225,18 @@ class AgentSettings(Section):
         needs=Needs("an optimizer other than sgd", lambda s: s["agent.optimizer"] != "sgd"),
     )
     max_grad_norm: float | None = key(10.0, "Limit on the gradient's global norm.", above=0)
+    average_lag: float = key(
+        0.0,
+        "Evaluate and save an average of the weights, whose mean age is this share of the steps so "
+        "far. 0: the latest weights.",
+        low=0,
+        high=0.5,
+        before=0.0,
+    )
     hidden: tuple[int, ...] = key((64, 64), "Widths of the dense layers.", low=1)
     torso: str | tuple[tuple[int, ...], ...] = key(
         "compact",
-        "For images: `compact`, `nature`, `impala` or `[[channels,kernel,stride],...]`. "
+        "For images: `compact`, `nature`, `impala`, `btr` or `[[channels,kernel,stride],...]`. "
         "For any input: `module:Class`.",
         low=1,
     )
@@ -393,7 +401,10 @@ class Settings:
     agent: AgentSettings
     storage: StorageSettings
     env: EnvSettings
-    recipe: Literal["fast", "paper"] = key("fast", "Best score per minute, or as published.")
+    recipe: Literal["fast", "general", "paper"] = key(
+        "fast",
+        "Best score per minute; the same, but alike for all envs of a suite; or as published.",
+    )
     seed: int = key(0, "Seeds everything.", low=0)
     total_steps: int = key(
         100_000, "Budget in steps over all envs; rounded up to a vector step or rollout.", low=1

@@ -25,6 +25,7 @@ ATARI = {
     "agent.normalize_obs": False,
     "agent.normalize_rewards": False,
     "agent.gamma": 0.99,
+    "agent.average_lag": 0,
 }
 # dqn_zoo, the flags of each agent's run_atari.py. They count in frames.
 DQN = ATARI | {
@@ -122,7 +123,96 @@ PPO = ATARI | {
     "agent.entropy_weight": 0.01,
     "agent.max_grad_norm": 0.5,
 }
+# The defaults of Agent.py and main.py in its authors' BeyondTheRainbowICML.
+BTR = ATARI | {
+    "total_steps": 200e6 / FRAMES_A_STEP,
+    "env.num_envs": 64,
+    "env.episodic_life": False,
+    "env.sticky_action_prob": 0.25,
+    "storage.capacity": 2**20,
+    "storage.warmup_steps": 200000,
+    "storage.steps_per_update": 64,
+    "storage.n_step": 3,
+    "storage.prioritized": True,
+    "storage.alpha": 0.2,
+    "storage.beta_start": 0.45,
+    "storage.beta_end": 0.45,
+    "agent.torso": "btr",
+    "agent.gamma": 0.997,
+    "agent.batch_size": 256,
+    "agent.optimizer": "adam",
+    "agent.lr": 1e-4,
+    "agent.lr_end_fraction": 1,
+    "agent.optimizer_eps": 0.005 / 256,
+    "agent.max_grad_norm": 10,
+    "agent.target_every_steps": 500 * 64,
+    "agent.double": False,
+    "agent.dueling": True,
+    "agent.noisy": True,
+    "agent.noise_sigma": 0.5,
+    "agent.head": "implicit",
+    "agent.atoms": 8,
+    "agent.kappa": 1,
+    "agent.munchausen": True,
+    "agent.munchausen_tau": 0.03,
+    "agent.munchausen_alpha": 0.9,
+    "agent.munchausen_clip": -1,
+    "agent.epsilon.start": 1,
+    "agent.epsilon.end": 0.01,
+    "agent.epsilon.steps": 2000000,
+    "eval.every_steps": 250000,
+}
+# purejaxql's config/alg/pqn_atari.yaml and pqn_minatar.yaml, and the networks of its scripts.
+PQN = {
+    "total_steps": math.ceil(1e7 / 4096) * 4096,
+    "env.num_envs": 128,
+    "storage.rollout_steps": 32,
+    "agent.epochs": 2,
+    "agent.batch_size": 128 * 32 / 32,
+    "agent.layer_norm": True,
+    "agent.max_grad_norm": 10,
+    "agent.gamma": 0.99,
+    "agent.q_lambda": 0.65,
+    "agent.epsilon.start": 1,
+    "agent.epsilon.fraction": 0.1,
+    "eval.epsilon": 0,
+}
+PQN_ATARI = ATARI | PQN | {"agent.lr": 0.00025, "agent.lr_end_fraction": 1}
+PQN_MINATAR = PQN | {
+    "agent.torso": ((16, 3, 1),),
+    "agent.hidden": (128,),
+    "agent.lr": 0.0005,
+    "agent.lr_end_fraction": 0,
+    "agent.epsilon.end": 0.05,
+}
+# `mujoco` in ppo2/defaults.py of OpenAI's baselines, and CleanRL's ppo_continuous_action.py.
+PPO_MUJOCO = {
+    "total_steps": math.ceil(1e6 / 2048) * 2048,
+    "env.num_envs": 1,
+    "storage.rollout_steps": 2048,
+    "agent.batch_size": 2048 / 32,
+    "agent.epochs": 10,
+    "agent.hidden": (64, 64),
+    "agent.activation": "tanh",
+    "agent.shared": False,
+    "agent.initial_std": math.exp(0),
+    "agent.normalize_obs": True,
+    "agent.normalize_rewards": True,
+    "agent.optimizer": "adam",
+    "agent.optimizer_eps": 1e-5,
+    "agent.lr": 3e-4,
+    "agent.lr_end_fraction": 0,
+    "agent.gamma": 0.99,
+    "agent.gae_lambda": 0.95,
+    "agent.clip": 0.2,
+    "agent.clip_end_fraction": 1,
+    "agent.entropy_weight": 0,
+    "agent.value_weight": 0.5,
+    "agent.max_grad_norm": 0.5,
+}
 PUBLISHED = {
+    "btr": BTR,
+    "pqn": PQN_ATARI | {"agent.epsilon.end": 0.001},
     "dqn": DQN,
     "double_dqn": DOUBLE,
     "double_dqn storage.prioritized=true": PRIORITIZED,
@@ -143,6 +233,19 @@ PUBLISHED = {
 def test_each_agent_gets_its_own_published_numbers(agent, game):
     run = settings_of(f"agent={agent} env={game} recipe=paper")
     assert {key: attrgetter(key)(run) for key in PUBLISHED[agent]} == PUBLISHED[agent]
+
+
+@pytest.mark.parametrize(
+    ("words", "published"),
+    [
+        ("agent=ppo env=mujoco env.game=Hopper", PPO_MUJOCO),
+        ("agent=ppo env=Walker2d-v5", PPO_MUJOCO),
+        ("agent=pqn env=minatar env.game=asterix", PQN_MINATAR),
+    ],
+)
+def test_other_suites_get_their_published_numbers(words, published):
+    run = settings_of(f"{words} recipe=paper")
+    assert {key: attrgetter(key)(run) for key in published} == published
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,7 @@ from hydra.core.global_hydra import GlobalHydra
 
 from rlref.config.conf_files import CONF, options
 from rlref.config.resolve import resolve
+from rlref.envs.suites import TEMPLATES, preset_of
 from rlref.errors import RlrefError
 from rlref.settings.identity import result_settings
 from rlref.settings.kinds import agent_kinds
@@ -20,6 +21,7 @@ from tests.support import ROOT, settings_of
 
 SWITCHES = {"agent.double", "agent.noisy", "agent.dueling", "agent.head", "storage.prioritized"}
 SWITCHES |= {"agent.munchausen", "agent.recurrent"}
+PRESET_GAMES = {"mujoco": "Hopper", "minigrid": "DoorKey-5x5", "minatar": "asterix"}
 
 
 def flat(words):
@@ -142,19 +144,40 @@ def test_a_recipe_names_real_keys_and_a_real_env_and_flips_no_switch(name):
             "vector": {"env.id": "tests.toys:Loop"},
             "pixels": {"env.id": "tests.toys:Counter", "env.kwargs": {"image": True}},
         }[place]
+    elif place in PRESET_GAMES:
+        chosen |= {"env.id": TEMPLATES[place], "env.game": PRESET_GAMES[place]}
     elif place in options("env", [CONF]):
         chosen |= flatten(yaml.safe_load((CONF / f"env/{place}.yaml").read_text()), "env.")
     else:
         chosen["env.game"] = place
     settings = resolve(chosen)
-    assert place in (settings.env.name, settings.env.suite)  # else the file would never be read
+    env = settings.env
+    assert place in (env.name, env.suite, preset_of(env.id))  # else the file would never be read
 
     entries = entries_for(type(settings.agent))
     for layer in (content, *variants.values()):
         for key, value in flatten(layer).items():
             parse_value(key, value, entries[key])
             assert key not in SWITCHES
-            assert key != "storage.n_step" or family == "rainbow"
+            assert key != "storage.n_step" or family in ("rainbow", "btr")
+
+
+def numbers_of(words):
+    labels = ("env.game", "env.id", "env.name", "recipe")
+    return {key: value for key, value in flat(words).items() if key not in labels}
+
+
+@pytest.mark.parametrize("agent", ["ppo", "pqn", "dqn", "rainbow"])
+def test_the_general_recipe_knows_no_game(agent):
+    untuned = numbers_of(f"agent={agent} env=enduro")
+    assert numbers_of(f"agent={agent} env=pong") != untuned
+    for game in ("pong", "breakout", "enduro"):
+        assert numbers_of(f"agent={agent} env={game} recipe=general") == untuned
+
+
+def test_the_general_recipe_takes_cartpole_for_any_vector_env():
+    unknown = numbers_of("env=gym env.id=tests.toys:Loop")
+    assert numbers_of("env=cartpole recipe=general") == unknown != numbers_of("env=cartpole")
 
 
 @pytest.mark.parametrize("name", options("example", [CONF]))

@@ -47,7 +47,7 @@ FOR_BOTH = {
     "agent.lr_schedule": "exponential", "agent.batch_size": 4, "agent.optimizer": "rmsprop",
     "agent.optimizer_eps": 0.1, "agent.max_grad_norm": 0.001, "agent.hidden": [9],
     "agent.activation": "tanh", "agent.layer_norm": True, "agent.normalize_obs": False,
-    "agent.normalize_rewards": False,
+    "agent.normalize_rewards": False, "agent.average_lag": 0.3,
 }  # fmt: skip
 CHANGES = {
     "dqn": FOR_BOTH | {
