@@ -273,7 +273,7 @@ class Actions:
                 f"The action space {type(space).__name__} is not supported. Use Gymnasium's "
                 "Discrete, or with agent=ppo also Box, MultiDiscrete or MultiBinary."
             )
-        self.size = len(self.offset)
+        self.size, self._env_dtype, self._env_shape = len(self.offset), space.dtype, space.shape
         self.shape: tuple[int, ...] = () if isinstance(space, Discrete) else (self.size,)
         self.dtype = np.dtype(np.float32 if self.continuous else np.int64)
         self.ragged = not self.continuous and len(np.unique(self.counts)) > 1
@@ -291,7 +291,7 @@ class Actions:
             value = np.rint(value) if self.rounded else value
         else:
             value = action + self.offset
-        return value.astype(self.space.dtype).reshape(len(action), *self.space.shape)
+        return value.astype(self._env_dtype, copy=False).reshape(len(action), *self._env_shape)
 
     def split(self, decoded: np.ndarray) -> list[Any]:
         """A batch of env actions as single ones: an int for Discrete, else an array."""

@@ -50,7 +50,7 @@ class EpsilonSettings(Section):
 def epsilon_greedy(q_values: np.ndarray, epsilon: float, rng: np.random.Generator) -> np.ndarray:
     """Each row of [N, A] tosses its own coin. An action valued `ILLEGAL` is never drawn."""
     action, explores = q_values.argmax(axis=1), rng.random(len(q_values)) < epsilon
-    if not explores.any():
+    if not np.count_nonzero(explores):
         return action
     if (illegal := q_values <= ILLEGAL).any():
         drawn = np.where(illegal, -1, rng.random(q_values.shape)).argmax(axis=1)

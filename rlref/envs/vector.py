@@ -155,10 +155,10 @@ class Envs:
         envs: np.ndarray | None = None,
         field: str = "reward",
     ) -> None:
-        if not np.abs(reward).max() <= FLOAT32_MAX:
-            row = int((~(np.abs(reward) <= FLOAT32_MAX)).argmax())
-            value = reward[row]
-        elif not self.observations.pixels and not np.isfinite(obs).all():
+        # On a few numbers, count_nonzero takes a third of the time of `all`.
+        if np.count_nonzero(fits := np.abs(reward) <= FLOAT32_MAX) < len(reward):
+            value = reward[row := int(fits.argmin())]
+        elif not self.observations.pixels and np.count_nonzero(np.isfinite(obs)) < obs.size:
             row, column = np.argwhere(~np.isfinite(obs))[0]
             field, value = f"observation {self.observations.name_of(column)}", obs[row, column]
         else:

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable, Sequence
 from functools import partial
+from operator import attrgetter
 from typing import Any
 
 import torch
@@ -16,6 +17,7 @@ log = logging.getLogger(__name__)
 
 Work = Callable[[Batch], Sequence[Tensor]]
 CHECKED_REPLAYS = 3
+_FORM = attrgetter("shape", "dtype")
 
 
 class _WithStorage(nn.Module):
@@ -52,7 +54,7 @@ class Graph:
 
     def __call__(self, feed: Feed) -> Sequence[Tensor]:
         runtime, values = self._runtime, feed.fields.values()
-        signature = [feed.read, *feed.fields, *[(value.shape, value.dtype) for value in values]]
+        signature = [feed.read, *feed.fields, *map(_FORM, values)]
         if not self._signature:
             self._signature, module = signature, _WithStorage(self._owner, self._work, feed)
             self._run = runtime.accelerate(module, self._what)

@@ -35,10 +35,15 @@ class Runtime:
     device_loop: bool = False  # data is made on the device where it can be, and not uploaded
     capture: bool = False
 
+    @cached_property
+    def _on_cpu(self) -> bool:
+        return self.device.type == "cpu"
+
     def tensor(self, array: np.ndarray | Tensor) -> Tensor:
-        if isinstance(array, Tensor):
+        if not isinstance(array, np.ndarray):  # asking for Tensor would go through its metaclass
             return array
-        if self.device == CPU:
+        array = np.asarray(array, order="C")
+        if self._on_cpu:
             return torch.from_numpy(array)
         return self._staged(array).to(self.device, non_blocking=self.device.type == "cuda")
 
@@ -54,9 +59,9 @@ class Runtime:
         return cuda.pinned(array) if self.device.type == "cuda" else torch.from_numpy(array)
 
     def download(self, tensors: Sequence[Tensor]) -> list[np.ndarray]:
-        """Copies, since a graph's next replay overwrites its outputs."""
-        if self.device == CPU:
-            return [tensor.numpy().copy() for tensor in tensors]
+        """Of a captured graph they are copies, since its next replay overwrites its outputs."""
+        if self._on_cpu:
+            return [x.numpy().copy() if self.capture else x.numpy() for x in tensors]
         if self.device.type == "cuda":
             return cuda.download(tensors)
         return [tensor.cpu().numpy() for tensor in tensors]

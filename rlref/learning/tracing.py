@@ -50,6 +50,7 @@ def compile_module(module: nn.Module, example: Sequence[Tensor]) -> Callable[...
 
     # The pattern matcher would undo the rewrite of addmm.
     options = {"cpp_wrapper": on_cpu, "compile_threads": 1, "pattern_matcher": not on_cpu}
+    options["size_asserts"] = False  # a Graph compares shapes, and its arrays are contiguous
     return partial(_inductor.compile(graph, [*state, *example], options), *state)
 
 

@@ -193,15 +193,15 @@ class Replay:
 
     def _look_up(self, table: Mapping[str, Any], slots: Any) -> tuple[Any, ...]:
         """Frames, action, n-step reward, discount and next frames; of arrays or of tensors."""
-        windows = (slots[:, None] + table["window"]) % self._layout.capacity
+        windows, several = slots[:, None], self._settings.n_step > 1
+        if several:
+            windows = (windows + table["window"]) % self._layout.capacity
         ends = table["terminated"][windows], table["truncated"][windows]
         reward, discount, last = n_step_return(table["reward"][windows], *ends, table["powers"])
-        last_slots = (slots + last * self._num_envs) % self._layout.capacity
-        frames, next_frames = (
-            table["frame_ids"][slots][:, :-1],
-            table["frame_ids"][last_slots][:, 1:],
-        )
-        return frames, table["action"][slots], reward, discount, next_frames
+        ids = last_ids = table["frame_ids"][slots]
+        if several:
+            last_ids = table["frame_ids"][(slots + last * self._num_envs) % self._layout.capacity]
+        return ids[:, :-1], table["action"][slots], reward, discount, last_ids[:, 1:]
 
     def as_numpy(self, batch: Any) -> ReplayBatch:
         return batch
