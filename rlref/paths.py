@@ -37,4 +37,4 @@ def split_arguments(arguments: Sequence[str] | str) -> list[str]:
     try:
         return list(lexer)
     except ValueError as error:
-        raise RlrefError(f"{error} in {arguments!r}. Mend that, or pass a list.") from None
+        raise RlrefError(f"{error} in {arguments!r}. Fix that, or pass a list.") from None

@@ -157,7 +157,7 @@ class Checkpoints:
             except (RlrefError, MemoryError):
                 raise
             except PermissionError:
-                raise RlrefError(f"You may not read {path}. Mend its permissions.") from None
+                raise RlrefError(f"You may not read {path}. Fix its permissions.") from None
             except Exception as error:
                 log.warning(f"{path} is damaged ({error}). Trying the checkpoint before it.")
                 damaged.append(path)

@@ -122,7 +122,7 @@ class RunFolder:
     def write_identity(self, identity: Mapping[str, Any]) -> None:
         write_atomically(self.identity_file, json.dumps(identity, indent=2) + "\n")
 
-    def begin_stretch(self) -> None:
+    def begin_segment(self) -> None:
         """Takes away what the last process left that is no longer true."""
         for path in (self.summary_file, *self.path.glob(f"*.safetensors{PARTIAL_SUFFIX}")):
             path.unlink(missing_ok=True)

@@ -133,7 +133,7 @@ class Run:
                 log.info("This run has no checkpoint yet, so it starts again from step 0.")
 
         folder.write_identity(identity | {"probed_frame_bytes": blueprint.probed_frame_bytes})
-        folder.begin_stretch()
+        folder.begin_segment()
         folder.write_config(config := self._config())
         outputs.file = MetricsFile(folder.metrics_file, history.metrics_bytes)
         cleanup.callback(outputs.file.close)

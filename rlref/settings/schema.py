@@ -227,8 +227,8 @@ class AgentSettings(Section):
     max_grad_norm: float | None = key(10.0, "Limit on the gradient's global norm.", above=0)
     average_lag: float = key(
         0.0,
-        "Evaluate and save an average of the weights, whose mean age is this share of the steps so "
-        "far. 0: the latest weights.",
+        "Evaluate and save an average of the weights, whose mean age is this share of the run "
+        "so far.",
         low=0,
         high=0.5,
         before=0.0,
@@ -403,7 +403,7 @@ class Settings:
     env: EnvSettings
     recipe: Literal["fast", "general", "paper"] = key(
         "fast",
-        "Best score per minute; the same, but alike for all envs of a suite; or as published.",
+        "Where the unset numbers come from.",
     )
     seed: int = key(0, "Seeds everything.", low=0)
     total_steps: int = key(

@@ -1,4 +1,4 @@
-"""ale-py's threaded vector env against its readable twin, the wrapper stack."""
+"""ale-py's threaded vector env against its reference implementation, the wrapper stack."""
 
 import numpy as np
 import pytest

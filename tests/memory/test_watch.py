@@ -1,4 +1,4 @@
-"""The watch on made-up histories, with a made-up clock; then on real runs that really leak."""
+"""The leak monitor on made-up histories and clocks; then on real runs that really leak."""
 
 import json
 import logging
@@ -31,7 +31,7 @@ def warnings_in(caplog):
 
 
 class Machine:
-    """Has 2 GB, of which the watch keeps 100 MB free. A run on it makes 1,000 steps a second."""
+    """Has 2 GB, of which the monitor keeps 100 MB free. A run on it makes 1,000 steps a second."""
 
     def __init__(self, monkeypatch):
         self.seconds = self.used = 0
@@ -103,7 +103,7 @@ def test_the_env_is_not_blamed_for_a_storage_that_outgrows_the_limit(machine, ca
 
 @pytest.fixture
 def looks_at_every_step(monkeypatch):
-    """So that what the watch sees does not depend on the machine's speed."""
+    """So that what the monitor sees does not depend on the machine's speed."""
     monkeypatch.setattr(memory_watch, "LOOK_SECONDS", 0)
     monkeypatch.setattr(memory_watch, "FAST_LOOK_SECONDS", 0)
 
