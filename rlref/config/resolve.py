@@ -1,7 +1,6 @@
 """From what the user chose to complete settings: the recipe or a saved run, then the choices."""
 
 import logging
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +26,14 @@ from rlref.settings.rules import check_settings, fit_to_choices, names_code, swi
 from rlref.settings.schema import AgentSettings, Flat, Settings
 
 log = logging.getLogger(__name__)
+
+_NETWORK_KEYS = (
+    "agent.torso",
+    "agent.hidden",
+    "agent.activation",
+    "agent.layer_norm",
+    "agent.shared",
+)
 
 
 def resolve(chosen: Flat, env_factory: Any = None, parent: Path | None = None) -> Settings:
@@ -68,7 +75,7 @@ def resolve(chosen: Flat, env_factory: Any = None, parent: Path | None = None) -
         found, tuned_for = identify(chosen, env_factory, agent)
         chosen |= found
         implied |= _masks_for_subclass(chosen)
-        implied |= _layout_of_initial_policy(chosen, agent)
+        implied |= _network_of_initial_policy(chosen, kind, agent)
         settings = over(today := under(current_recipes(kind, agent)))
         folder = planned_folder(settings, parent)
         try:
@@ -98,18 +105,24 @@ def _masks_for_subclass(chosen: Flat) -> Flat:
     return {"env.action_mask": False}
 
 
-def _layout_of_initial_policy(chosen: Flat, agent: type[AgentSettings]) -> Flat:
-    """A policy's weights fit only the layout that it was trained with."""
+def _network_of_initial_policy(chosen: Flat, kind: str, agent: type[AgentSettings]) -> Flat:
+    """A policy's weights fit only the network that it was trained with, whatever today's recipe."""
+    if chosen.get("init_from") is None:
+        return {}
     from rlref.envs.identify import LAYOUT_KEYS
+    from rlref.policy.loading import read_policy_file  # brings in torch
 
-    keys = LAYOUT_KEYS.keys() & entries_for(agent).keys() - chosen.keys()
-    if keys and chosen.get("init_from") is not None:
-        from rlref.policy.loading import read_policy_file  # brings in torch
-
-        with suppress(RlrefError):  # reported when the run starts, unless it needs the file no more
-            saved = flatten({"agent": read_policy_file(chosen["init_from"])[0].get("agent", {})})
-            return {key: saved.get(key, False) for key in keys}
-    return {}
+    try:
+        saved = flatten({"agent": read_policy_file(chosen["init_from"])[0].get("agent", {})})
+    except RlrefError:  # reported when the run starts, unless it needs the file no more
+        return {}
+    network = dict.fromkeys(LAYOUT_KEYS, False) | saved
+    keys = [*LAYOUT_KEYS, *_NETWORK_KEYS * (saved.get("agent.kind") == kind)]
+    return {
+        key: network[key]
+        for key in keys
+        if key in network and key in entries_for(agent) and not names_code(network[key])
+    }
 
 
 def _changes(today: Flat, then: Flat) -> Flat:

@@ -5,10 +5,12 @@ import torch
 from gymnasium.spaces import Box, Discrete, MultiDiscrete
 from torch import Tensor, nn
 
-from rlref.spaces import Observations, categories, finite_range, image_layout
+from rlref.spaces import Observations, board_layout, categories, finite_range, image_layout
 
 PIXEL_STD_OFFSET = 8 / 255
 """Of the range. It keeps a pixel that has hardly changed from being blown up."""
+CODE_STD_OFFSET = 0.5
+"""A board of whole numbers holds codes, and neighbouring ones must look different."""
 LIMIT = 5.0
 
 
@@ -30,7 +32,7 @@ class Inputs(nn.Module):
     hot_columns: Tensor
     hot_values: Tensor
 
-    def __init__(self, observations: Observations, normalize: bool) -> None:
+    def __init__(self, observations: Observations, normalize: bool, boards: bool = False) -> None:
         super().__init__()
         self._observations, self.normalizes = observations, normalize
         planes, *sides = observations.seen_shape
@@ -50,6 +52,9 @@ class Inputs(nn.Module):
                     self._fallback_std[where] = np.where(span > 0, span, 1)
                 elif normalize:
                     self._fallback_std[where] = np.where(span > 0, span / 2, 1)
+                coded = boards and not observations.pixels and leaf.space.dtype.kind != "f"
+                if coded and board_layout(leaf.space):
+                    self._std_offset[where] = CODE_STD_OFFSET
             elif isinstance(leaf.space, Discrete | MultiDiscrete):
                 counts, starts = categories(leaf.space)
                 self._fallback_std[where] = counts

@@ -30,6 +30,7 @@ def play_batched(
     while next_episode:
         envs.start()
         playing, state = list(next_episode), policy.first_state(size)
+        rewardless = np.zeros(size, int)
         while playing:
             if should_stop():
                 return None
@@ -43,6 +44,8 @@ def play_batched(
             state[transition.reset] = 0
             ended = {episode.env: episode for episode in episodes}
             at_cap = envs.lengths >= protocol.max_episode_steps
+            rewardless = np.where(transition.reset | (transition.reward != 0), 0, rewardless + 1)
+            at_cap |= rewardless == protocol.max_rewardless_steps
             for env in [env for env in playing if env in ended or at_cap[env]]:
                 episode = ended.get(env) or envs.close_episode(env)
                 played[next_episode[env]] = episode, not transition.terminated[env]

@@ -23,6 +23,7 @@ class Protocol:
     max_episode_steps: int
     deterministic: bool = True
     epsilon: float = 0.0
+    max_rewardless_steps: int | None = None
 
 
 @dataclass(frozen=True)
@@ -69,6 +70,7 @@ class _Game:
     state: np.ndarray
     rng: np.random.Generator
     tally: Tally
+    rewardless_steps: int = 0
 
 
 def play(
@@ -128,7 +130,12 @@ def play(
                         "Fix the env."
                     )
             cut = outcome.truncated[0] or lengths[episode] >= protocol.max_episode_steps
-            if outcome.terminated[0] or cut:
+            game.rewardless_steps = 0 if outcome.reward[0] else game.rewardless_steps + 1
+            if (
+                outcome.terminated[0]
+                or cut
+                or game.rewardless_steps == protocol.max_rewardless_steps
+            ):
                 truncated += not outcome.terminated[0]
                 numbers.append(game.tally.close(0))
                 idle.append(game.simulator)

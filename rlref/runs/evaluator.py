@@ -43,7 +43,7 @@ class Evaluator:
     def _protocol(self, step: int) -> Protocol:
         evaluation = self._settings.eval
         seeds = episode_seeds(evaluation.episodes, self._settings.seed, "periodic", step)
-        return Protocol(seeds, self._cap, epsilon=evaluation.epsilon)
+        return Protocol(seeds, self._cap, True, evaluation.epsilon, evaluation.max_rewardless_steps)
 
     def evaluate(self, step: int, should_stop: Callable[[], bool]) -> Scores | None:
         require_finite(weights_of(self._policy.network))  # or the env would get the blame

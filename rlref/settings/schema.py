@@ -349,6 +349,13 @@ class EvalSettings:
     max_episode_steps: int | None = key(
         None, "Cap in steps; `null`: the env's limit, else 27,000 on Atari or 10,000.", low=1
     )
+    max_rewardless_steps: int | None = key(
+        None,
+        "Cut an episode that pays nothing for this long, such as a rally without end.",
+        low=1,
+        change_needs=_EVALUATION,
+        before=None,
+    )
     epsilon: float = key(
         0.0, "Chance of a random action in evaluation.", low=0, high=1, change_needs=_EVALUATION
     )

@@ -23,3 +23,13 @@ def test_a_file_with_a_reward_scale_is_refused_where_rewards_are_not_scaled(tmp_
     words = f"{PENDULUM} agent.normalize_rewards=false init_from={tmp_path / 'first'}"
     with pytest.raises(rlref.RlrefError, match="normalize_rewards=True"):
         train(tmp_path / "tuned", words)
+
+
+def test_the_policy_brings_its_network_whatever_the_recipe_has(tmp_path):
+    words = "agent=ppo env=cartpole env.num_envs=1 storage.rollout_steps=8 total_steps=8"
+    network = "agent.hidden=[5] agent.activation=elu agent.layer_norm=true agent.shared=true"
+    first = train(tmp_path / "first", f"{words} {network}")
+    tuned = train(tmp_path / "tuned", f"{words} init_from={first.run_dir}")
+    assert tuned.summary["parameters"] == first.summary["parameters"]
+    with pytest.raises(rlref.RlrefError, match="does not fit"):
+        train(tmp_path / "other", f"{words} agent.hidden=[6] init_from={first.run_dir}")

@@ -105,3 +105,13 @@ def test_building_is_seeded_and_leaves_the_global_generator_alone():
     )
     assert first.equal(again) and not first.equal(other)
     assert torch.get_rng_state().equal(state)
+
+
+@pytest.mark.parametrize(("boards", "gap"), [(True, 1 / (0.5 + 0.5)), (False, 1 / (0.5 + 8))])
+def test_neighbouring_codes_on_a_board_stay_apart(boards, gap):
+    space = Dict(image=Box(0, 255, (7, 7, 3), np.uint8))
+    inputs = Inputs(Observations(space), normalize=True, boards=boards)
+    key_and_ball = np.full((2, 147), [[5], [6]], np.float32)
+    inputs.update(key_and_ball)
+    key, ball = inputs(torch.from_numpy(key_and_ball))
+    assert (ball - key).numpy() == pytest.approx(gap, rel=0.01)
