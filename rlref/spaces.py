@@ -54,6 +54,10 @@ def board_layout(space: Space[Any]) -> Layout | None:
     return layout if layout and min(sides) >= 4 and prod(sides) <= MAX_BOARD_CELLS else None
 
 
+def is_coded_board(space: Space[Any]) -> bool:
+    return isinstance(space, Box) and space.dtype.kind != "f" and board_layout(space) is not None
+
+
 def is_pixels(space: Space[Any]) -> bool:
     return isinstance(space, Box) and _is_bytes(space) and image_layout(space) is not None
 

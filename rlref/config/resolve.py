@@ -116,7 +116,7 @@ def _network_of_initial_policy(chosen: Flat, kind: str, agent: type[AgentSetting
         saved = flatten({"agent": read_policy_file(chosen["init_from"])[0].get("agent", {})})
     except RlrefError:  # reported when the run starts, unless it needs the file no more
         return {}
-    network = dict.fromkeys(LAYOUT_KEYS, False) | saved
+    network = LAYOUT_KEYS | saved
     keys = [*LAYOUT_KEYS, *_NETWORK_KEYS * (saved.get("agent.kind") == kind)]
     return {
         key: network[key]

@@ -18,11 +18,23 @@ from rlref.errors import RlrefError, refuse_if
 from rlref.plugins import is_import_path
 from rlref.settings.parsing import entries_for
 from rlref.settings.schema import FROM_PYTHON, AgentSettings, EnvSettings, Flat
-from rlref.spaces import Actions, Observations, board_layout, image_layout, is_pixels
+from rlref.spaces import (
+    Actions,
+    Observations,
+    board_layout,
+    image_layout,
+    is_coded_board,
+    is_pixels,
+)
 
 DEFAULT_ID = "CartPole-v1"
-LAYOUT_KEYS = {"agent.boards": "a small board", "agent.ragged_actions": "choices of unequal widths"}
+LAYOUT_KEYS = {"agent.boards": False, "agent.board_codes": 0, "agent.ragged_actions": False}
 """Each is off unless the env has what it needs, so that other runs keep their identity."""
+_LAYOUT_NEEDS = {
+    "agent.boards": "a small board",
+    "agent.board_codes": "a small board of whole numbers that is not taken for a picture",
+    "agent.ragged_actions": "choices of unequal widths",
+}
 # ale-py ships their ROMs, but its emulator ends the process on loading one.
 _TWO_PLAYER_GAMES = ("combat", "joust", "maze_craze", "warlords")
 
@@ -59,10 +71,10 @@ def identify(
     flat |= {key: chosen[key] for key in ("env.name", "env.sticky_action_prob") if key in chosen}
     for key in sorted(LAYOUT_KEYS.keys() & entries_for(agent).keys() - layouts):
         refuse_if(
-            chosen.get(key) is True,
-            f"{key} would have no effect: it needs {LAYOUT_KEYS[key]}. Leave it out.",
+            chosen.get(key),
+            f"{key} would have no effect: it needs {_LAYOUT_NEEDS[key]}. Leave it out.",
         )
-        flat[key] = False
+        flat[key] = LAYOUT_KEYS[key]
     return flat, flat["env.name"] if tuned else ""
 
 
@@ -121,15 +133,17 @@ def _identify(
     for key in for_boxes:
         refuse_if(not has_boxes, f"{key} would have no effect: it needs Box actions. Leave it out.")
     torso = chosen.get("agent.torso", agent.torso)
-    boards = not is_import_path(torso) and any(
+    built_in = not is_import_path(torso)
+    coded = built_in and not pixels and any(is_coded_board(leaf.space) for leaf in leaves)
+    boards = built_in and any(
         board_layout(leaf.space)
-        and (torso == "compact" or board_layout(leaf.space) != image_layout(leaf.space))
+        and (torso == "compact" or coded or board_layout(leaf.space) != image_layout(leaf.space))
         for leaf in leaves
     )
-    layouts = {key for key, has in zip(LAYOUT_KEYS, (boards, ragged), strict=True) if has}
+    layouts = {key for key, has in zip(LAYOUT_KEYS, (boards, coded, ragged), strict=True) if has}
     refuse_if(
         torso not in (agent.torso, "compact")  # a saved config says compact, whatever its env
-        and not is_import_path(torso)
+        and built_in
         and not (boards and chosen.get("agent.boards", True))
         and not any(image_layout(leaf.space) for leaf in leaves),
         "agent.torso would have no effect: this env shows no image. See agent.hidden.",

@@ -5,7 +5,7 @@ import torch
 from gymnasium.spaces import Box, Discrete, MultiDiscrete
 from torch import Tensor, nn
 
-from rlref.spaces import Observations, board_layout, categories, finite_range, image_layout
+from rlref.spaces import Observations, categories, finite_range, image_layout, is_coded_board
 
 PIXEL_STD_OFFSET = 8 / 255
 """Of the range. It keeps a pixel that has hardly changed from being blown up."""
@@ -31,8 +31,12 @@ class Inputs(nn.Module):
     scale: Tensor
     hot_columns: Tensor
     hot_values: Tensor
+    as_is: Tensor
 
-    def __init__(self, observations: Observations, normalize: bool, boards: bool = False) -> None:
+    def __init__(
+        self, observations: Observations, normalize: bool, boards: bool = False, codes: bool = False
+    ) -> None:
+        """With `codes`, boards of whole numbers pass as they are, for the torso to one-hot code."""
         super().__init__()
         self._observations, self.normalizes = observations, normalize
         planes, *sides = observations.seen_shape
@@ -41,6 +45,7 @@ class Inputs(nn.Module):
         self.register_buffer("mean", torch.zeros(shape))
         self.register_buffer("variance", torch.zeros(shape))
         self._std_offset, self._fallback_std = np.zeros(shape), np.ones(shape)
+        as_is = np.zeros(shape, bool)
         columns: list[int] = []
         values: list[int] = []
         for leaf in observations.leaves:
@@ -52,9 +57,8 @@ class Inputs(nn.Module):
                     self._fallback_std[where] = np.where(span > 0, span, 1)
                 elif normalize:
                     self._fallback_std[where] = np.where(span > 0, span / 2, 1)
-                coded = boards and not observations.pixels and leaf.space.dtype.kind != "f"
-                if coded and board_layout(leaf.space):
-                    self._std_offset[where] = CODE_STD_OFFSET
+                if boards and not observations.pixels and is_coded_board(leaf.space):
+                    self._std_offset[where], as_is[where] = CODE_STD_OFFSET, codes
             elif isinstance(leaf.space, Discrete | MultiDiscrete):
                 counts, starts = categories(leaf.space)
                 self._fallback_std[where] = counts
@@ -64,6 +68,8 @@ class Inputs(nn.Module):
         self.register_buffer("scale", torch.tensor(1 / self._fallback_std, dtype=torch.float32))
         self.register_buffer("hot_columns", torch.tensor(columns).long(), persistent=False)
         self.register_buffer("hot_values", torch.tensor(values).float(), persistent=False)
+        self.register_buffer("as_is", torch.from_numpy(as_is), persistent=False)
+        self._passes_codes = bool(as_is.any())
         self.shape = (planes + len(columns), *sides)
 
     def update(self, obs: np.ndarray) -> None:
@@ -103,6 +109,8 @@ class Inputs(nn.Module):
             # A soft limit: a good policy reaches states far outside those that set the statistics,
             # and clipping would make them all look the same.
             standard = LIMIT * torch.asinh(standard / LIMIT)
+        if self._passes_codes:
+            standard = torch.where(self.as_is, obs, standard)
         if len(self.hot_columns) == 0:
             return standard
         one_hot = obs.index_select(1, self.hot_columns) == self.hot_values

@@ -25,7 +25,9 @@ class Network(nn.Module):
         self, settings: AgentSettings, observations: Observations, actions: Actions
     ) -> None:
         super().__init__()
-        self.inputs = Inputs(observations, settings.normalize_obs, settings.boards)
+        self.inputs = Inputs(
+            observations, settings.normalize_obs, settings.boards, settings.board_codes > 0
+        )
         self.register_buffer("reward_scale", torch.tensor(1.0))
         self._observations = observations
         self.state_size = settings.state_size  # a state is all zeros at an episode's start

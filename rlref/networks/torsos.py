@@ -10,7 +10,15 @@ from rlref.errors import RlrefError
 from rlref.networks.layers import ACTIVATIONS, HIDDEN_GAIN, orthogonal
 from rlref.plugins import import_subclass, is_import_path
 from rlref.settings.schema import AgentSettings
-from rlref.spaces import MAX_BOARD_CELLS, Layout, Leaf, Observations, board_layout, image_layout
+from rlref.spaces import (
+    MAX_BOARD_CELLS,
+    Layout,
+    Leaf,
+    Observations,
+    board_layout,
+    image_layout,
+    is_coded_board,
+)
 
 # (channels, kernel, stride) per layer. `nature` is from Mnih et al. 2015.
 CONVOLUTIONS = {
@@ -35,6 +43,13 @@ class Scale(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         return x * self.factor
+
+
+def one_hot_planes(board: Tensor, codes: int) -> Tensor:
+    """[B, C, H, W] to [B, C * codes, H, W], with the channels last in memory."""
+    cells = board.permute(0, 2, 3, 1).clamp(0, codes - 1).unsqueeze(-1)
+    hot = cells == torch.arange(codes, dtype=board.dtype, device=board.device)
+    return hot.flatten(3).to(board.dtype).permute(0, 3, 1, 2)
 
 
 def convolutions(
@@ -127,6 +142,8 @@ class ImagesAndNumbers(nn.Module):
     def __init__(self, observations: Observations, settings: AgentSettings) -> None:
         super().__init__()
         self._images = _images(observations, settings)
+        codes = settings.board_codes if settings.boards else 0
+        self._codes = [codes if is_coded_board(leaf.space) else 0 for leaf, _ in self._images]
         blanks = (
             self._image(torch.zeros(1, *observations.shape), i) for i in range(len(self._images))
         )
@@ -137,8 +154,10 @@ class ImagesAndNumbers(nn.Module):
         leaf, layout = self._images[index]
         image = x[:, leaf.columns].unflatten(1, leaf.space.shape)
         if layout == "hw":
-            return image[:, None]
-        return image.permute(0, 3, 1, 2) if layout == "hwc" else image
+            image = image[:, None]
+        elif layout == "hwc":
+            image = image.permute(0, 3, 1, 2)
+        return one_hot_planes(image, codes) if (codes := self._codes[index]) else image
 
     def forward(self, x: Tensor) -> Tensor:
         parts, start = [], 0

@@ -246,6 +246,15 @@ class AgentSettings(Section):
         "Off where the env shows none.",
         before=False,
     )
+    board_codes: int = key(
+        0,
+        "On a board of whole numbers, each value below this gets a plane of its own, and larger "
+        "ones share the last. 0: they are quantities.",
+        low=0,
+        high=256,
+        before=0,
+        needs=Needs("agent.boards=true", lambda s: s["agent.boards"]),
+    )
     activation: Literal["relu", "leaky_relu", "elu", "gelu", "silu", "tanh"] = key(
         "relu", "`leaky_relu` has slope 0.2."
     )

@@ -5,12 +5,14 @@ import json
 import numpy as np
 import pytest
 import safetensors.numpy
+import torch
 import yaml
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete
 from torch import nn
 
 import rlref
 from rlref.networks.weights import weights_of
+from rlref.policy.export import export_onnx
 from rlref.policy.loading import read_policy_file
 from rlref.settings.identity import result_settings
 from rlref.settings.rules import to_config
@@ -98,3 +100,38 @@ def test_an_earlier_policy_keeps_its_network_when_loaded_resumed_or_started_from
     for result in (tuned, longer):
         network = rlref.load_policy(result.run_dir).network
         assert network.policy_output.out_features == 600 and not convolutions_in(network)
+
+
+def test_each_code_on_a_board_gets_a_plane_whatever_the_statistics():
+    space = Dict(board=Box(0, 9, (4, 4, 2), np.int64), turn=Discrete(4))
+    network = trainer_for(
+        "agent=dqn agent.board_codes=3", lambda: Shows(space, None)
+    ).policy.network
+    network.inputs.update(np.random.default_rng(0).integers(4, size=(9, 33)).astype(np.float32))
+    seen = []
+    first = next(layer for layer in network.modules() if isinstance(layer, nn.ZeroPad2d))
+    first.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0][0]))
+    board = np.zeros((4, 4, 2), np.float32)
+    board[1, 2], board[3, 0] = (1, 2), (9, 0)
+    network(torch.tensor([[*board.flat, 0]]))
+    assert seen[0][:, 0, 0].tolist() == [1, 0, 0, 1, 0, 0]
+    assert seen[0][:, 1, 2].tolist() == [0, 1, 0, 0, 0, 1]
+    assert seen[0][:, 3, 0].tolist() == [0, 0, 1, 1, 0, 0]
+
+
+@pytest.mark.parametrize(
+    "space", [Box(0, 1, (7, 7, 3), np.float32), Box(0, 255, (7, 7, 3), np.uint8)]
+)
+def test_codes_are_refused_where_they_would_do_nothing(space):
+    with pytest.raises(rlref.RlrefError, match=r"agent\.board_codes would have no effect"):
+        settings_of("agent=ppo agent.board_codes=3", lambda: Shows(space))
+
+
+def test_a_run_under_minigrids_recipe_resumes_exports_and_is_started_from(tmp_path):
+    words = "agent=ppo env=minigrid env.game=Empty-5x5 env.num_envs=1 storage.rollout_steps=8"
+    first = train(tmp_path / "first", f"{words} total_steps=8").run_dir
+    longer = rlref.train([f"resume={first}", "total_steps=16"])
+    tuned = train(tmp_path / "tuned", f"{words} total_steps=8 init_from={first}")
+    for result in (longer, tuned):
+        assert convolutions_in(rlref.load_policy(result.run_dir).network)[0][0] == 3 * 11
+    export_onnx(rlref.load_policy(first), tmp_path / "policy.onnx")  # compares it with the policy
