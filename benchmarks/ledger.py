@@ -32,6 +32,8 @@ def recipe_fingerprint(words: list[str]) -> str:
     sections = {name: type(getattr(settings, name))() for name in ("agent", "storage", "env")}
     defaults = Settings(**sections)
     now, usual = (result_settings(to_config(each)) for each in (settings, defaults))
+    if settings.stop_at_return is None:  # the run's own evaluations then decide nothing
+        now.pop("eval.max_rewardless_steps", None)
     # Defaults are left out, so that a new key in the schema dates nothing.
     return fingerprint({key: now[key] for key in now if now[key] != usual.get(key)})
 

@@ -3,3 +3,5 @@
 total_steps: 599_000
 agent:
   entropy_weight: 0.02
+eval:
+  max_rewardless_steps: 1000 # a greedy rally that lasts this long repeats itself for ever
