@@ -17,9 +17,9 @@ from ledger import LEAN, Ledger, Run, describe_run, folder_for, train
 import rlref
 
 GAMES = 100
-# The peers get MinAtar's usual network, and schedules that run by the clock. PPO's numbers are
-# purejaxql, and DQN's those of Young and Tian 2019, with Adam and an update every fourth step.
-PPO = {"n_steps": 128, "n_epochs": 4, "batch_size": 1024, "ent_coef": 0.0001}
+# The peers get MinAtar's usual network, and schedules that run by the clock. PPO has numbers that
+# are common on MinAtar, and DQN those of Young and Tian 2019, with Adam and fewer updates.
+PPO = {"n_steps": 128, "n_epochs": 4, "batch_size": 1024, "ent_coef": 0.01}
 PPO_ENVS, PPO_LR = 64, 5e-3
 DQN = {"buffer_size": 100_000, "learning_starts": 5000, "target_update_interval": 1000}
 DQN_LR, DQN_FINAL_EPSILON = 2.5e-4, 0.1

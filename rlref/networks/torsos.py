@@ -77,9 +77,8 @@ def _fit(side: int, kernel: int, stride: int) -> tuple[int, int, int]:
 class Residual(nn.Module):
     def __init__(self, channels: int, activation: str, spectral: bool = False) -> None:
         super().__init__()
-        first, second = (nn.Conv2d(channels, channels, 3, padding=1) for _ in range(2))
-        if spectral:
-            first, second = spectral_norm(first), spectral_norm(second)
+        layers = [nn.Conv2d(channels, channels, 3, padding=1) for _ in range(2)]
+        first, second = map(spectral_norm, layers) if spectral else layers
         self.block = nn.Sequential(
             ACTIVATIONS[activation](), first, ACTIVATIONS[activation](), second
         )
