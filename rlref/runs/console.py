@@ -107,6 +107,12 @@ def _bar_size() -> dict[str, Any]:
     return {"ncols": 80, "nrows": 24}  # tqdm draws nothing on a terminal that gives no size
 
 
+def _in_notebook() -> bool:
+    """A kernel must be running: other libraries import its modules anywhere."""
+    ipython = sys.modules.get("IPython")
+    return ipython is not None and hasattr(ipython.get_ipython(), "kernel")
+
+
 class ProgressBar:
     """A bar on a terminal or in a notebook; elsewhere, a plain line now and then."""
 
@@ -115,7 +121,7 @@ class ProgressBar:
         self._returns: deque[float] = deque(maxlen=RECENT_EPISODES)
         self._shown_step, self._shown_at = step, monotonic()
         self._bar = None
-        redraws = sys.stderr and (sys.stderr.isatty() or "ipykernel" in sys.modules)
+        redraws = sys.stderr and (sys.stderr.isatty() or _in_notebook())
         if redraws and not label and log.isEnabledFor(logging.INFO):
             self._bar = tqdm(
                 **_bar_size(),

@@ -120,7 +120,8 @@ class RunFolder:
         return {"format": FORMAT, "version": __version__, "id": secrets.token_hex(6)}
 
     def write_identity(self, identity: Mapping[str, Any]) -> None:
-        write_atomically(self.identity_file, json.dumps(identity, indent=2) + "\n")
+        if identity != self.read_identity():  # most resumes have nothing to add
+            write_atomically(self.identity_file, json.dumps(identity, indent=2) + "\n")
 
     def begin_segment(self) -> None:
         """Takes away what the last process left that is no longer true."""

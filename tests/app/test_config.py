@@ -11,7 +11,7 @@ from hydra.core.global_hydra import GlobalHydra
 
 from rlref.config.conf_files import CONF, options
 from rlref.config.resolve import resolve
-from rlref.envs.suites import TEMPLATES, preset_of
+from rlref.envs.suites import preset_of
 from rlref.errors import RlrefError
 from rlref.settings.identity import result_settings
 from rlref.settings.kinds import agent_kinds
@@ -144,10 +144,9 @@ def test_a_recipe_names_real_keys_and_a_real_env_and_flips_no_switch(name):
             "vector": {"env.id": "tests.toys:Loop"},
             "pixels": {"env.id": "tests.toys:Counter", "env.kwargs": {"image": True}},
         }[place]
-    elif place in PRESET_GAMES:
-        chosen |= {"env.id": TEMPLATES[place], "env.game": PRESET_GAMES[place]}
     elif place in options("env", [CONF]):
         chosen |= flatten(yaml.safe_load((CONF / f"env/{place}.yaml").read_text()), "env.")
+        chosen |= {"env.game": PRESET_GAMES[place]} if place in PRESET_GAMES else {}
     else:
         chosen["env.game"] = place
     settings = resolve(chosen)

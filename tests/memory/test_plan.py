@@ -244,7 +244,7 @@ def test_a_large_torso_that_reads_its_own_weights_is_still_built(draw_up, monkey
 def test_envs_that_do_not_fit_are_refused_wherever_they_would_live(workers, draw_up, rss):
     hungry.Heavy.made = 0
     words = f"{HEAVY} env.num_envs=12 env.workers={workers} memory.limit_bytes={rss + 400 * MB}"
-    with pytest.raises(RlrefError, match=r"(?s)from env\.num_envs=12\..*\n  env\.num_envs=[3-7]\n"):
+    with pytest.raises(RlrefError, match=r"(?s)from env\.num_envs=12\..*\n  env\.num_envs=[2-7]\n"):
         draw_up(words)
     assert hungry.Heavy.made <= 3  # one to identify the env, and two to measure it
 

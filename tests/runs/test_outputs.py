@@ -173,6 +173,8 @@ def show_progress(monkeypatch, seconds_a_call):
 
 
 def test_plain_lines_off_a_terminal(monkeypatch, caplog, capsys):
+    import ipykernel.kernelapp  # noqa: F401 - its being loaded does not make this a notebook
+
     show_progress(monkeypatch, seconds_a_call=4)
     assert caplog.messages == [
         "step 300 of 1,000: return 1.333, 25 steps/s, 28 s left",
