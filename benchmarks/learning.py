@@ -17,6 +17,11 @@ from ledger import LEAN, Ledger, Run, describe_run, folder_for, train
 import rlref
 
 
+def decimals(score: float) -> int:
+    """Where a success is worth 1, tenths would hide most failures."""
+    return 2 if abs(score) < 2 else 1
+
+
 def measure(words: list[str], seeds: list[int], episodes: int, timed: bool) -> list[Run]:
     folder = folder_for(words)
     seconds = train_timed(words, seeds, folder) if timed else {}
@@ -27,7 +32,7 @@ def measure(words: list[str], seeds: list[int], episodes: int, timed: bool) -> l
     for seed in seeds:
         run_dir = folder / f"seed{seed}"
         scores = rlref.evaluate([f"checkpoint={run_dir}", f"episodes={episodes}", f"seed={seed}"])
-        measured = {"score": round(scores["mean"], 1), "episodes": episodes}
+        measured = {"score": round(scores["mean"], decimals(scores["mean"])), "episodes": episodes}
         runs.append(describe_run(words, seed, run_dir) | measured | {"seconds": seconds.get(seed)})
     return runs
 
@@ -53,7 +58,8 @@ def cells(runs: list[Run]) -> list[str]:
     if all(run["seconds"] for run in runs):
         seconds = f"{median(run['seconds'] for run in runs):g}"
         seconds += f" ({each('seconds')})" * (len(runs) > 1)
-    score = f"{fmean(run['score'] for run in runs):.1f}"
+    finer = any(run["score"] != round(run["score"], 1) for run in runs)
+    score = f"{fmean(run['score'] for run in runs):.{1 + finer}f}"
     steps = f"{median(run['steps'] for run in runs):,.0f}"
     return [each("seed"), str(runs[0]["episodes"]), score, each("score"), steps, seconds]
 
