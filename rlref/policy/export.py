@@ -135,6 +135,21 @@ def _plausible_inputs(policy: Policy) -> dict[str, np.ndarray]:
     return inputs
 
 
+@torch.no_grad()
+def _near_ties(policy: Policy, packed: np.ndarray, state: np.ndarray) -> np.ndarray:
+    """The rows whose action rounding decides, so that another runtime may choose another.
+
+    A policy that has never seen a reward ties everywhere.
+    """
+    generator, weights = torch.Generator().manual_seed(0), list(policy.network.parameters())
+    originals, choices = [weight.clone() for weight in weights], []
+    for jitter in [1e-5] * 8 + [0]:  # the last round puts the weights back
+        for weight, original in zip(weights, originals, strict=True):
+            weight.copy_(original * (1 + jitter * torch.randn(weight.shape, generator=generator)))
+        choices.append(policy.respond(packed, state, [], deterministic=True)[0])
+    return np.ptp(choices, axis=0).reshape(len(packed), -1).any(axis=1)
+
+
 def verify(content: bytes, policy: Policy, inputs: dict[str, np.ndarray]) -> None:
     import onnxruntime
 
@@ -154,8 +169,10 @@ def verify(content: bytes, policy: Policy, inputs: dict[str, np.ndarray]) -> Non
     alone = session.run(None, {name: array[:1] for name, array in inputs.items()})[0]
     error = np.abs(action.astype(np.float64) - expected).reshape(len(packed), -1)
     tolerance = 1e-3 * policy.actions.scale if policy.actions.continuous else 0
-    # Rounding may break a near tie between two actions the other way.
-    agreeing = (error <= tolerance).all(axis=1).mean()
+    agrees = (error <= tolerance).all(axis=1)
+    if not agrees.all() and not policy.actions.continuous:
+        agrees |= _near_ties(policy, packed, state)
+    agreeing = agrees.mean()
     same_values = np.allclose(
         value, expected_value, 1e-3, 1e-3 * float(policy.network.reward_scale)
     )

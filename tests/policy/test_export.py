@@ -1,6 +1,7 @@
 import numpy as np
 import onnxruntime
 import pytest
+import torch
 
 from rlref.app.cli import main
 from rlref.errors import RlrefError
@@ -33,6 +34,23 @@ def test_onnxruntime_acts_as_the_policy_does(case, tmp_path, capsys):
     policy.network.inputs.mean.zero_()
     with pytest.raises(RlrefError, match="does not match"):
         export.verify(out.read_bytes(), policy, onnx_inputs(policy, observations))
+
+
+def test_a_tie_may_break_either_way_but_a_preference_may_not(tmp_path):
+    policy, out = random_policy("agent=ppo env=cartpole", spread=1), tmp_path / "policy.onnx"
+    head = policy.network.policy_output.requires_grad_(False)
+    head.weight.zero_()
+    head.bias.fill_(1)
+    inputs = export.export_onnx(policy, out)  # the file takes the first of two equal actions
+
+    head.bias[1] = 1 + 2e-7
+    before = head.bias.clone()
+    export.verify(out.read_bytes(), policy, inputs)
+    assert torch.equal(head.bias, before)
+
+    head.bias[1] = 1.001
+    with pytest.raises(RlrefError, match=r"\(0% of actions agree; values agree"):
+        export.verify(out.read_bytes(), policy, inputs)
 
 
 def test_a_missing_extra_names_its_install_command(tmp_path, monkeypatch):
