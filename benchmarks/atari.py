@@ -45,7 +45,7 @@ class AcrossGames(Ledger):
             columns.setdefault(run["entrant"], {})[run["game"]] = run
         rows = [["Game", "Human", "BTR, 2.5M", *columns]]
         for game in sorted({game for runs in columns.values() for game in runs}):
-            marks = [f"{BASELINES[game].human:,.0f}", f"{BTR[game]:,}" if game in BTR else ""]
+            marks = [f"{BASELINES[game].human:,g}", f"{BTR[game]:,}" if game in BTR else ""]
             found = (
                 self.cells([runs[game]]) if game in runs else [""] for runs in columns.values()
             )
