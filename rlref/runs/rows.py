@@ -30,6 +30,16 @@ class EpisodeMeans:
         return folded
 
 
+def fruitless_episodes(path: Path) -> int:
+    """The number of training episodes if every one of them returned 0; otherwise 0."""
+    count = 0
+    for row in read_rows(path):
+        if row.get("episode/return", 0) != 0:
+            return 0
+        count += "episode/return" in row
+    return count
+
+
 def read_rows(path: Path) -> Iterator[dict[str, Any]]:
     """Passes over a line that a kill has cut short."""
     with path.open("rb") as lines:

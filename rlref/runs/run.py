@@ -24,7 +24,7 @@ from rlref.plugins import is_import_path
 from rlref.runs import build, continuation
 from rlref.runs.blueprint import draw_up
 from rlref.runs.checkpoints import Checkpoints
-from rlref.runs.console import ProgressBar
+from rlref.runs.console import RECENT_EPISODES, ProgressBar
 from rlref.runs.describe import count_parameters, require_fit, summary_lines
 from rlref.runs.evaluator import Evaluator
 from rlref.runs.findings import findings_for, one_copy_at_a_time
@@ -33,6 +33,7 @@ from rlref.runs.hardware import choose_hardware, device_exists, tuned_process
 from rlref.runs.invocation import command_line, path_override
 from rlref.runs.job import Job, wandb_group
 from rlref.runs.metrics_file import MetricsFile
+from rlref.runs.rows import fruitless_episodes
 from rlref.runs.supervisor import History, Outputs, Supervisor
 from rlref.runs.tensorboard_logger import TensorBoardLogger
 from rlref.runs.wandb_logger import WandbLogger, choose_mode
@@ -213,6 +214,12 @@ class Run:
         result = self._conclude(supervisor, "finished" if finished else "interrupted")
         steps, seconds = f"{result.steps:,} steps", format_seconds(result.summary["wall_seconds"])
         if finished:
+            if (episodes := fruitless_episodes(self._folder.metrics_file)) >= RECENT_EPISODES:
+                log.warning(
+                    f"{self._job.label}All {episodes:,} training episodes returned 0, so there may "
+                    "have been nothing to learn from. If random play never earns a reward, add "
+                    "one for progress in env.train_wrappers."
+                )
             score = result.eval_return
             verdict = "not evaluated" if score is None else f"final evaluation {score:.6g}"
             log.info(

@@ -87,6 +87,13 @@ def test_times_add_up_over_a_resume(stopped):
         assert times == sorted(times)
 
 
+@pytest.mark.parametrize(("pay", "warned"), [(0.0, True), (-1.0, False)])
+def test_a_run_that_never_met_a_reward_says_so(pay, warned, tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr(Scripted, "pay", pay)
+    train(tmp_path, SCRIPTED)
+    assert ("All 200 training episodes returned 0" in caplog.text) == warned
+
+
 def test_the_log_stays_valid_json(tmp_path, caplog):
     (tmp_path / "metrics.jsonl").write_text('{"step": 1}\n{"step": 2, "a')
     file = MetricsFile(tmp_path / "metrics.jsonl", keep_bytes=1000)
