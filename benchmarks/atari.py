@@ -18,7 +18,7 @@ SEED = 11  # no recipe was tuned on it
 GAMES = 30
 BASELINES = read_baselines(ATARI_57)
 # After 2,500,000 steps with sticky actions (Clark et al. 2025).
-BTR = {"breakout": 173, "qbert": 2070, "space_invaders": 680, "ms_pacman": 2142}
+BTR = {"breakout": 173, "qbert": 2070, "space_invaders": 680, "ms_pacman": 2142, "pong": 9.2}
 
 
 def measure(agent: str, steps: int, game: str) -> Run:
