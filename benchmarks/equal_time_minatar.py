@@ -106,8 +106,10 @@ def measure(game: str, seed: int) -> list[Run]:
 
 
 def cells(runs: list[Run]) -> list[str]:
-    means = [f"{fmean(run[key] for run in runs):.1f}" for key in ("score", "sb3_ppo", "sb3_dqn")]
-    return [str(len(runs)), f"{median(run['seconds'] for run in runs):g}", *means]
+    seeds = ", ".join(str(run["seed"]) for run in runs)
+    scores = ([run[key] for run in runs] for key in ("score", "sb3_ppo", "sb3_dqn"))
+    means = (f"{fmean(each):.1f} ({', '.join(map('{:g}'.format, each))})" for each in scores)
+    return [seeds, f"{median(run['seconds'] for run in runs):g}", *means]
 
 
 LEDGER = Ledger(

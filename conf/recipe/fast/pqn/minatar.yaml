@@ -1,11 +1,16 @@
-# For all of MinAtar's games, on the network of Young and Tian 2019.
+# For all of MinAtar's games, on the network of Young and Tian 2019. A narrower one, or a gamma of
+# 0.9, stalls in Breakout.
 total_steps: 1_000_000
 env:
-  num_envs: 32
+  num_envs: 128
 agent:
   torso: [[16, 3, 1]]
   hidden: [128]
-  lr: 1.0e-3
+  normalize_obs: false # the cells are 0 or 1, and a rare one would be scaled far up
+  optimizer: muon
+  lr: 2.0e-2
+  lr_end_fraction: 0.02
+  batch_size: 512
   epochs: 2
   q_lambda: 0.8
-  epsilon: {end: 0.02, fraction: 0.1}
+  epsilon: {end: 0.005, fraction: 0.05}
