@@ -86,18 +86,22 @@ def draw_grid(across: AcrossGames, entrants: list[Entrant], looks: Looks) -> Fig
     rows = math.ceil(len(across.games) / _GRID_COLUMNS)
     columns = math.ceil(len(across.games) / rows)
     figure = Figure(figsize=(WIDTH_INCHES, 0.9 + 1.6 * rows), layout="constrained")
+    variants = (variant for entrant in entrants for variant in entrant.by_game.values())
+    # Evaluations at the end alone make no curve.
+    curved = any(len(run.log.evaluations) > 1 for variant in variants for run in variant.runs)
+    source = "Evaluation" if curved else "Training"
     for index, baseline in enumerate(across.games):
         axes = figure.add_subplot(rows, columns, index + 1)
         axes.set_title(_wrapped(baseline.game, 80 // columns), fontsize=9)
         for entrant in entrants:
             if variant := entrant.by_game.get(baseline.game):
-                draw_variant(axes, variant, "Evaluation", "steps", looks[entrant.label])
+                draw_variant(axes, variant, source, "steps", looks[entrant.label])
         label_steps(axes)
         axes.locator_params(nbins=4)
         axes.set_xlim(left=0)
         if index < len(across.games) - columns:
             axes.set_xlabel("")
-    figure.supylabel("Evaluation return", fontsize=9)
+    figure.supylabel(f"{source} return", fontsize=9)
     _add_legend(figure, looks)
     return figure
 

@@ -104,6 +104,25 @@ def test_the_files_and_figures(play, report, tmp_path):
     assert drawn == {"games-aggregates.png", "games-profile.png", "games-curves.png"}
 
 
+@pytest.mark.parametrize(("at_the_end", "source"), [(False, "Evaluation"), (True, "Training")])
+def test_each_game_gets_a_curve(at_the_end, source, play, report, monkeypatch):
+    for folder in (*play("ppo", "boxing", [12]), *play("ppo", "freeway", [20])):
+        *lines, last = (folder / "metrics.jsonl").read_text().splitlines(keepends=True)
+        kept = [line for line in lines if not (at_the_end and "eval/" in line)]
+        (folder / "metrics.jsonl").write_text("".join([*kept, last]))
+    drawn = {}
+    monkeypatch.setattr("rlref.report.figures.draw_figure", lambda *_: None)
+    for module in ("figures", "game_figures"):
+        monkeypatch.setattr(
+            f"rlref.report.{module}.save",
+            lambda figure, path, dpi: drawn.update({path.stem: figure}),
+        )
+    report("figures")
+    grid = drawn["games-curves"]
+    assert grid.get_supylabel() == f"{source} return"
+    assert [len(axes.lines[-1].get_xdata()) >= 10 for axes in grid.axes] == [True, True]
+
+
 def test_a_missing_game_is_flagged_and_counts_for_nobody(play, report, tmp_path):
     for agent in ("ppo", "dqn"):
         play(agent, "boxing", [12.1])
