@@ -16,7 +16,6 @@ from ledger import LEAN, Ledger, Run, describe_run, folder_for, train
 
 import rlref
 
-AGENTS = ["pqn", "rainbow"]
 GAMES = 100
 # The peers get MinAtar's usual network, and schedules that run by the clock. PPO has numbers that
 # are common on MinAtar, and DQN those of Young and Tian 2019, with Adam and fewer updates.
@@ -98,8 +97,8 @@ def run_sb3(name: str, game: str, seed: int, deadlines: list[int]) -> dict[int, 
     return scores
 
 
-def measure(agents: list[str], game: str, seed: int) -> list[Run]:
-    runs = [run_rlref(agent, game, seed) for agent in agents]
+def measure(game: str, seed: int) -> list[Run]:
+    runs = [run_rlref(agent, game, seed) for agent in ("pqn", "rainbow")]
     for peer in ("ppo", "dqn"):
         scores = run_sb3(peer, game, seed, [run["seconds"] for run in runs])
         runs = [run | {f"sb3_{peer}": scores[run["seconds"]]} for run in runs]
@@ -120,9 +119,8 @@ LEDGER = Ledger(
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--game", help="such as breakout or asterix")
-    parser.add_argument("--agents", nargs="+", choices=AGENTS, default=AGENTS)
     parser.add_argument("--seeds", nargs="+", type=int, default=[1, 2, 3])
     args = parser.parse_args()
     LEDGER.record([])
     for seed in args.seeds if args.game else []:
-        LEDGER.record(measure(args.agents, args.game, seed))
+        LEDGER.record(measure(args.game, seed))

@@ -1,5 +1,6 @@
 # For all of MinAtar's games, on the network of Young and Tian 2019. A narrower one, or a gamma of
-# 0.9, stalls in Breakout.
+# 0.9, stalls in Breakout. Leaving out LayerNorm gains nothing there beyond the noise, and costs
+# much in Asterix.
 total_steps: 1_000_000
 env:
   num_envs: 128
