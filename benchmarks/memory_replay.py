@@ -17,10 +17,10 @@ from rlref.app.api import settings_for
 from rlref.config.request import parse_request
 from rlref.core import Storage, Transition
 from rlref.runs import build
-from rlref.runs.blueprint import Blueprint, draw_up
 from rlref.runs.checkpoints import Checkpoints
 from rlref.runs.hardware import choose_hardware, tuned_process
 from rlref.runs.job import Job
+from rlref.runs.spec import RunSpec, specify
 from rlref.trainer import Trainer
 from rlref.units import format_bytes
 
@@ -28,25 +28,25 @@ REPLAY_ALONE = "agent=dqn compile=false storage.warmup_steps=0 storage.steps_per
 
 
 @contextmanager
-def blueprint_of(words: str) -> Iterator[Blueprint]:
+def spec_of(words: str) -> Iterator[RunSpec]:
     request = parse_request(f"device=cpu threads=1 {words}".split())
     settings = choose_hardware(settings_for(request), 1, must_compile=False)
     with ExitStack() as cleanup:
-        blueprint = draw_up(settings, Job(), Path(tempfile.gettempdir()), False, cleanup)
-        blueprint.envs.start()
-        yield blueprint
+        spec = specify(settings, Job(), Path(tempfile.gettempdir()), False, cleanup)
+        spec.envs.start()
+        yield spec
 
 
-def random_play(blueprint: Blueprint, steps: int) -> Iterator[Transition]:
-    envs, rng = blueprint.envs, np.random.default_rng(steps)
+def random_play(spec: RunSpec, steps: int) -> Iterator[Transition]:
+    envs, rng = spec.envs, np.random.default_rng(steps)
     for _ in range(steps // envs.num_envs):
         envs.send(envs.actions.random(rng, envs.num_envs))
         yield envs.recv()[0]
 
 
-def filled(blueprint: Blueprint, steps: int) -> Storage:
-    storage = build.make_storage(blueprint)
-    for transition in random_play(blueprint, steps):
+def filled(spec: RunSpec, steps: int) -> Storage:
+    storage = build.make_storage(spec)
+    for transition in random_play(spec, steps):
         storage.add(transition, {})
     return storage
 
@@ -58,29 +58,29 @@ def _pixel_words(game: str, steps: int) -> str:
     )
 
 
-def _filled_and_weighed(blueprint: Blueprint, steps: int) -> Storage:
-    for _ in random_play(blueprint, 400):  # the emulators take their own memory first
+def _filled_and_weighed(spec: RunSpec, steps: int) -> Storage:
+    for _ in random_play(spec, 400):  # the emulators take their own memory first
         pass
     before = status_bytes("VmRSS")
-    storage = filled(blueprint, steps)
+    storage = filled(spec, steps)
     held, resident = storage.metrics()["storage/steps"], status_bytes("VmRSS") - before
     print(
-        f"{blueprint.settings.env.game}: {held:,} steps in {format_bytes(resident)}, "
+        f"{spec.settings.env.game}: {held:,} steps in {format_bytes(resident)}, "
         f"{resident / held:.0f} B a step resident, {storage.nbytes / held:.0f} B logged, "
-        f"bound {blueprint.plan.parts['storage'] / steps:.0f} B"
+        f"bound {spec.plan.parts['storage'] / steps:.0f} B"
     )
     return storage
 
 
 def bytes_per_step(game: str, steps: int) -> None:
-    with blueprint_of(_pixel_words(game, steps)) as blueprint:
-        _filled_and_weighed(blueprint, steps)
+    with spec_of(_pixel_words(game, steps)) as spec:
+        _filled_and_weighed(spec, steps)
 
 
 def million_on_pong(steps: int) -> None:
     with ExitStack() as stack:
-        blueprint = stack.enter_context(blueprint_of(_pixel_words("pong", steps)))
-        storage = _filled_and_weighed(blueprint, steps)
+        spec = stack.enter_context(spec_of(_pixel_words("pong", steps)))
+        storage = _filled_and_weighed(spec, steps)
 
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         Path("/proc/self/clear_refs").write_text("5")  # the peak starts again from here
@@ -92,8 +92,8 @@ def million_on_pong(steps: int) -> None:
             f"{format_bytes(status_bytes('VmHWM') - before)} of extra memory"
         )
 
-        small = stack.enter_context(blueprint_of(_pixel_words("pong", steps // 100)))
-        _compare("Pong, prioritized", filled(small, steps // 100), storage, blueprint)
+        small = stack.enter_context(spec_of(_pixel_words("pong", steps // 100)))
+        _compare("Pong, prioritized", filled(small, steps // 100), storage, spec)
 
 
 def cost_on_vectors(prioritized: bool) -> None:
@@ -104,21 +104,21 @@ def cost_on_vectors(prioritized: bool) -> None:
     storages = []
     with ExitStack() as stack:
         for steps in (10_000, 1_000_000):
-            blueprint = stack.enter_context(blueprint_of(f"{words} storage.capacity={steps}"))
-            transitions = list(random_play(blueprint, 8000))
-            storages.append(build.make_storage(blueprint))
+            spec = stack.enter_context(spec_of(f"{words} storage.capacity={steps}"))
+            transitions = list(random_play(spec, 8000))
+            storages.append(build.make_storage(spec))
             for index in range(steps // 8):
                 storages[-1].add(transitions[index % len(transitions)], {})
         name = f"LunarLander, {'prioritized' if prioritized else 'uniform'}"
-        _compare(name, storages[0], storages[1], blueprint)
+        _compare(name, storages[0], storages[1], spec)
 
 
-def _compare(name: str, small: Storage, large: Storage, blueprint: Blueprint) -> None:
+def _compare(name: str, small: Storage, large: Storage, spec: RunSpec) -> None:
     """The two take turns, so that both meet the same load. A sample includes its new priorities."""
     rounds, calls = 21, 100
     rng = np.random.default_rng(0)
-    priorities = rng.exponential(size=blueprint.settings.agent.batch_size)
-    transitions = list(random_play(blueprint, calls * blueprint.envs.num_envs))
+    priorities = rng.exponential(size=spec.settings.agent.batch_size)
+    transitions = list(random_play(spec, calls * spec.envs.num_envs))
     costs: dict[str, list[float]] = {"insert": [], "sample": []}
     for turn in range(rounds):
         for storage in (small, large):
@@ -143,11 +143,11 @@ def compression_share(game: str, compile: bool, steps: int) -> None:
     """
     warmup = 1000
     words = f"agent=dqn env=atari env.game={game} compile={compile} storage.warmup_steps={warmup}"
-    with blueprint_of(words) as blueprint, tuned_process(blueprint.settings):
+    with spec_of(words) as spec, tuned_process(spec.settings):
         logging.disable(logging.INFO)
-        agent = build.make_agent(blueprint, build.make_runtime(blueprint.settings, compile))
-        storage: Any = build.make_storage(blueprint)
-        trainer = Trainer(agent, blueprint.envs, storage, SimpleNamespace(log=lambda *_: None))
+        agent = build.make_agent(spec, build.make_runtime(spec.settings, compile))
+        storage: Any = build.make_storage(spec)
+        trainer = Trainer(agent, spec.envs, storage, SimpleNamespace(log=lambda *_: None))
         for _ in trainer.run(warmup + 200):
             pass
         spent = [0.0]

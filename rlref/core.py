@@ -53,22 +53,7 @@ class Transition(NamedTuple):
     terminated: np.ndarray  # the return ends here: the game is over, or a life is lost
     truncated: np.ndarray  # the episode was cut, and the return goes on beyond it
     reset: np.ndarray  # the env restarted, so the next `obs` is not this `next_obs`
-
-    @property
-    def info(self) -> Mapping[str, np.ndarray]:
-        """The step's numbers for `env.info_keys` and `is_success`; each [N], NaN where missing."""
-        return getattr(self, "_info", {})
-
-    def with_info(self, info: Mapping[str, np.ndarray]) -> Transition:
-        informed = _InformedTransition(*self)
-        informed._info = info
-        return informed
-
-
-class _InformedTransition(Transition):
-    """Not another field, since subclasses of agents may unpack a transition's seven."""
-
-    _info: Mapping[str, np.ndarray]
+    info: Mapping[str, np.ndarray] = {}  # `env.info_keys` and `is_success`; NaN where missing
 
 
 class ReplayBatch(NamedTuple):

@@ -18,10 +18,10 @@ def main(words: list[str]) -> int:
     from rlref.envs.check import THOROUGH
     from rlref.envs.stalls import reporting_stalls
     from rlref.runs import build
-    from rlref.runs.blueprint import draw_up
     from rlref.runs.describe import require_fit, summary_lines
     from rlref.runs.findings import findings_for, one_copy_at_a_time
     from rlref.runs.hardware import choose_hardware
+    from rlref.runs.spec import specify
     from rlref.runs.wandb_logger import choose_mode
 
     settings = choose_hardware(settings, 1, settings.compile is True)
@@ -35,10 +35,10 @@ def main(words: list[str]) -> int:
     folder, mode = planned_folder(settings), choose_mode(settings.wandb.mode)
     with chdir(os.getcwd()), reporting_stalls(), ExitStack() as cleanup:
         one_copy_at_a_time(settings, job)
-        blueprint = draw_up(settings, job, folder or RUNS, mode != "disabled", cleanup)
-        print("\n".join(summary_lines(blueprint, folder, mode)))
-        require_fit(blueprint)
+        spec = specify(settings, job, folder or RUNS, mode != "disabled", cleanup)
+        print("\n".join(summary_lines(spec, folder, mode)))
+        require_fit(spec)
         if settings.init_from is not None:
-            build.load_initial_weights(blueprint.policy, settings.init_from, settings.init_partial)
+            build.load_initial_weights(spec.policy, settings.init_from, settings.init_partial)
     print("Ready to train" + (", but see the warnings above." if findings else "."))
     return 0

@@ -158,9 +158,9 @@ class Batched:
         numbers |= {f"{key}_sum": np.where(x == x, x, 0) for key, x in numbers.items()}
         if SUCCESS in info or SUCCESS in final_info:
             numbers[SUCCESS] = column(SUCCESS)
-        raw_reward, goes_on = self._meter.reward if self._meter else None, idle
+        raw_reward, continues = self._meter.reward if self._meter else None, idle
         if self._is_pool and {"reward", "terminated"} <= info.keys():  # Atari, with its options
-            raw_reward, goes_on = info["reward"], idle | (terminated & (info["terminated"] == 0))
+            raw_reward, continues = info["reward"], idle | (terminated & (info["terminated"] == 0))
         if self._mode == AutoresetMode.NEXT_STEP:
             numbers[IDLE], self._idle = idle, ended & ~idle
             if idle.any():
@@ -169,7 +169,7 @@ class Batched:
                 terminated, truncated = terminated | idle, truncated & ~idle
         reported = scores.reported_scores(final_info, ended)
         flags = terminated, truncated, self._nobody
-        return Outcome(successor, reward, *flags, reported, numbers, raw_reward, goes_on)
+        return Outcome(successor, reward, *flags, reported, numbers, raw_reward, continues)
 
     def _with_final_states(self, info: Info, ended: np.ndarray, live: np.ndarray) -> np.ndarray:
         if "final_obs" not in info:

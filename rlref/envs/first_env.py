@@ -49,7 +49,7 @@ class FirstEnv(gym.Env[Any, Any]):
         batched.send(actions)
         self._obs = (outcome := batched.recv()).obs.copy()
         ended = np.flatnonzero(outcome.terminated | outcome.truncated)
-        if len(ended := ended[(ended > 0) | _goes_on(outcome)]):
+        if len(ended := ended[(ended > 0) | _continues(outcome)]):
             self._obs[ended] = batched.reset(ended, np.full(len(ended), UNSEEDED))
         return outcome
 
@@ -60,7 +60,7 @@ class FirstEnv(gym.Env[Any, Any]):
         info = {name: float(x[0]) for name, x in outcome.numbers.items() if x[0] == x[0]}
         info.pop(IDLE, None)
         terminated, shown = bool(outcome.terminated[0]), outcome.obs
-        if _goes_on(outcome):  # a lost life, after which it idles a step
+        if _continues(outcome):  # a lost life, after which it idles a step
             self._step_all(action)
             terminated, shown = False, self._obs
         obs, info = self._show(shown, info | {SCORE: self._score})
@@ -75,5 +75,5 @@ class FirstEnv(gym.Env[Any, Any]):
         self.batched.close()
 
 
-def _goes_on(outcome: Outcome) -> bool:
-    return outcome.goes_on is not None and bool(outcome.goes_on[0])
+def _continues(outcome: Outcome) -> bool:
+    return outcome.continues is not None and bool(outcome.continues[0])

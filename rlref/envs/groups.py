@@ -47,7 +47,7 @@ class EnvGroups:
 
     def recv(self) -> tuple[Transition, list[Episode]]:
         transitions, episodes = zip(*(part.recv() for part in self._parts), strict=True)
-        joined = Transition(*map(np.concatenate, zip(*transitions, strict=True)))
+        joined = Transition(*map(np.concatenate, zip(*(t[:-1] for t in transitions), strict=True)))
         return joined, [episode for ended in episodes for episode in ended]
 
     def state_dict(self) -> State:

@@ -135,9 +135,10 @@ def _identify(
     torso = chosen.get("agent.torso", agent.torso)
     built_in = not is_import_path(torso)
     coded = built_in and not pixels and any(is_coded_board(leaf.space) for leaf in leaves)
-    boards = built_in and any(
+    takes_boards = torso == "compact" or coded or not (built_in or pixels)
+    boards = (built_in or not pixels) and any(
         board_layout(leaf.space)
-        and (torso == "compact" or coded or board_layout(leaf.space) != image_layout(leaf.space))
+        and (takes_boards or board_layout(leaf.space) != image_layout(leaf.space))
         for leaf in leaves
     )
     layouts = {key for key, has in zip(LAYOUT_KEYS, (boards, coded, ragged), strict=True) if has}

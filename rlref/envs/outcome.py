@@ -22,7 +22,7 @@ class Outcome(NamedTuple):
     numbers: Numbers = MappingProxyType({})
     # Only a user's vector env needs the last two.
     raw_reward: np.ndarray | None = None  # what is scored, if that is not `reward`
-    goes_on: np.ndarray | None = None  # it needs `reset`, though no game has ended
+    continues: np.ndarray | None = None  # it needs `reset`, though no game has ended
 
 
 class Simulator(Protocol):

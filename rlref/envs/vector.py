@@ -119,16 +119,16 @@ class Envs:
         )
         if outcome.numbers:
             self._tally.add(outcome.numbers)
-            transition = transition.with_info(outcome.numbers)
+            transition = transition._replace(info=outcome.numbers)
 
         self.obs, episodes = outcome.obs, []
         if len(ended := reset.nonzero()[0]):
             for env, score in outcome.scores.items():
-                if outcome.goes_on is None or not outcome.goes_on[env]:
+                if outcome.continues is None or not outcome.continues[env]:
                     self._scores[env] = score
             if outcome.scores:
                 self._require_finite(outcome.obs, self._scores, field="score")
-            over = ended if outcome.goes_on is None else ended[~outcome.goes_on[ended]]
+            over = ended if outcome.continues is None else ended[~outcome.continues[ended]]
             episodes = list(map(self.close_episode, over.tolist()))
             self.obs = outcome.obs.copy()
             self.obs[ended] = self._restart(ended)

@@ -6,7 +6,7 @@ from torch import Tensor
 from rlref.core import ILLEGAL
 
 
-def among(legal: Tensor | None, values: Tensor) -> Tensor:
+def masked(legal: Tensor | None, values: Tensor) -> Tensor:
     """Q-values or logits, so that a maximum or a softmax sees the legal actions alone."""
     return values if legal is None else values.masked_fill(~legal, ILLEGAL)
 

@@ -15,7 +15,7 @@ from rlref.spaces import Actions, Observations
 FLOAT_BYTES = 4
 SMALL_NETWORK_NUMBERS = 10_000_000
 BEYOND_COUNTING = 2**63
-_MOMENTS = {"sgd": 0, "muon": 1, "adam": 2, "rmsprop": 2}
+_MOMENTS = {"sgd": 0, "muon": 1, "adam": 2, "rmsprop": 2}  # torch's optimisers keep up to 3
 
 
 class UpdateSize(NamedTuple):
@@ -29,7 +29,7 @@ class UpdateSize(NamedTuple):
     def state_bytes(self, agent: AgentSettings) -> int:
         """The weights, the optimiser's moments, a target network and an average."""
         copies = agent.network_copies + bool(agent.average_lag)
-        return (copies + _MOMENTS[agent.optimizer]) * self.weight_bytes
+        return (copies + _MOMENTS.get(agent.optimizer, 3)) * self.weight_bytes
 
     def learning_bytes(self, agent: AgentSettings) -> int:
         """The state, gradients, and the optimiser's temporaries."""

@@ -6,7 +6,7 @@ from gymnasium.spaces import Discrete
 from torch import Tensor, nn
 
 from rlref.errors import refuse_if
-from rlref.maths.losses import among
+from rlref.maths.losses import masked
 from rlref.maths.seeds import generator
 from rlref.networks.inputs import Inputs
 from rlref.plugins import import_subclass
@@ -81,10 +81,10 @@ class ActionValueNetwork(Network):
         self.action_count = int(actions.counts[0])
 
     def best_action(self, obs: Tensor) -> Tensor:
-        return among(self.legal(obs), self(obs)).argmax(dim=1)
+        return masked(self.legal(obs), self(obs)).argmax(dim=1)
 
     def value(self, obs: Tensor) -> Tensor:
-        return among(self.legal(obs), self(obs)).amax(dim=1) * self.reward_scale
+        return masked(self.legal(obs), self(obs)).amax(dim=1) * self.reward_scale
 
 
 def build_network(

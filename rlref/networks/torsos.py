@@ -113,6 +113,8 @@ def btr(channels: int, activation: str) -> nn.Module:
 
 def image_torso(shape: Sequence[int], settings: AgentSettings, alone: bool = True) -> nn.Module:
     torso = settings.torso
+    if is_import_path(torso):
+        return import_subclass(str(torso), nn.Module, "agent.torso")(tuple(shape))
     if torso in ("impala", "btr"):
         return (impala if torso == "impala" else btr)(shape[0], settings.activation)
     channels, height, width = shape
@@ -128,11 +130,15 @@ def image_torso(shape: Sequence[int], settings: AgentSettings, alone: bool = Tru
 
 
 def _images(observations: Observations, settings: AgentSettings) -> list[tuple[Leaf, Layout]]:
-    return [
-        (leaf, layout)
-        for leaf in observations.leaves
-        if (layout := (settings.boards and board_layout(leaf.space)) or image_layout(leaf.space))
-    ]
+    """The parts of a packed vector that go through a torso. A user's takes only the boards."""
+    images = []
+    for leaf in observations.leaves:
+        layout = board_layout(leaf.space) if settings.boards else None
+        if layout is None and not is_import_path(settings.torso):
+            layout = image_layout(leaf.space)
+        if layout is not None:
+            images.append((leaf, layout))
+    return images
 
 
 class ImagesAndNumbers(nn.Module):
@@ -162,7 +168,7 @@ class ImagesAndNumbers(nn.Module):
         parts, start = [], 0
         for index, torso in enumerate(self.torsos):
             columns = self._images[index][0].columns
-            parts += [x[:, start : columns.start], torso(self._image(x, index))]
+            parts += [x[:, start : columns.start], _features(torso, self._image(x, index))]
             start = columns.stop
         return torch.cat([part for part in (*parts, x[:, start:]) if part.shape[1]], dim=1)
 
@@ -171,16 +177,21 @@ def make_torso(
     observations: Observations, shape: tuple[int, ...], settings: AgentSettings
 ) -> tuple[nn.Module, int]:
     """The torso for inputs of this shape, and the number of its features."""
-    if is_import_path(settings.torso):
-        torso = import_subclass(str(settings.torso), nn.Module, "agent.torso")(shape)
+    torso: nn.Module
+    if not observations.pixels and _images(observations, settings):
+        torso = ImagesAndNumbers(observations, settings)
+    elif is_import_path(settings.torso):
+        torso = image_torso(shape, settings)
     elif observations.pixels:
         torso = image_torso(shape, settings).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
-    elif _images(observations, settings):
-        torso = ImagesAndNumbers(observations, settings)
     else:
         torso = nn.Identity()
     with torch.no_grad():
-        features = torso.eval()(torch.zeros(2, *shape))
+        return torso, _features(torso.eval(), torch.zeros(2, *shape)).shape[1]
+
+
+def _features(torso: nn.Module, x: Tensor) -> Tensor:
+    features = torso(x)
     if features.dim() != 2:
         raise RlrefError(f"agent.torso must return [batch, features], not {list(features.shape)}.")
-    return torso, features.shape[1]
+    return features

@@ -1,4 +1,4 @@
-"""From a blueprint to the objects that train."""
+"""From a spec to the objects that train."""
 
 import logging
 from contextlib import suppress
@@ -17,8 +17,8 @@ from rlref.networks.weights import load_weights, weights_of
 from rlref.plugins import import_object, import_subclass
 from rlref.policy.loading import read_policy_file
 from rlref.policy.policy import Policy
-from rlref.runs.blueprint import Blueprint
 from rlref.runs.checkpoints import require_savable
+from rlref.runs.spec import RunSpec
 from rlref.settings.schema import Settings
 from rlref.spaces import space_from_json
 from rlref.storage.as_numpy import AsNumpy
@@ -74,12 +74,12 @@ def make_runtime(settings: Settings, must_compile: bool) -> Runtime:
     return runtime
 
 
-def make_agent(blueprint: Blueprint, runtime: Runtime) -> Agent:
-    settings = blueprint.settings
+def make_agent(spec: RunSpec, runtime: Runtime) -> Agent:
+    settings = spec.settings
     agent_class = import_subclass(settings.agent.agent_class, Agent, "agent_class")
     if settings.agent._target_ is not None:
         agent_class = import_subclass(settings.agent._target_, agent_class, "agent._target_")
-    agent = agent_class(blueprint.policy.network, settings, runtime, **settings.agent.kwargs)
+    agent = agent_class(spec.policy.network, settings, runtime, **settings.agent.kwargs)
     if runtime.capture and needs_numpy(agent):
         runtime.capture = False
         log.info(
@@ -92,18 +92,16 @@ def make_agent(blueprint: Blueprint, runtime: Runtime) -> Agent:
     return agent
 
 
-def make_storage(blueprint: Blueprint, runtime: Runtime | None = None) -> Any:
-    settings, envs = blueprint.settings, blueprint.envs
+def make_storage(spec: RunSpec, runtime: Runtime | None = None) -> Any:
+    settings, envs = spec.settings, spec.envs
     kind = import_object(settings.storage.storage_class, "storage_class")
-    return kind.build(
-        settings, envs.observations, envs.actions, blueprint.probed_frame_bytes, runtime
-    )
+    return kind.build(settings, envs.observations, envs.actions, spec.probed_frame_bytes, runtime)
 
 
-def make_trainer(blueprint: Blueprint, runtime: Runtime, logger: Logger) -> Trainer:
-    agent, storage = make_agent(blueprint, runtime), make_storage(blueprint, runtime)
+def make_trainer(spec: RunSpec, runtime: Runtime, logger: Logger) -> Trainer:
+    agent, storage = make_agent(spec, runtime), make_storage(spec, runtime)
     if needs_numpy(agent):
         storage = AsNumpy(storage)
-    if isinstance(blueprint.envs, EnvGroups) and (needs_numpy(agent) or agent.network.state_size):
-        blueprint.envs.step_as_one()
-    return Trainer(agent, blueprint.envs, storage, logger)
+    if isinstance(spec.envs, EnvGroups) and (needs_numpy(agent) or agent.network.state_size):
+        spec.envs.step_as_one()
+    return Trainer(agent, spec.envs, storage, logger)

@@ -3,16 +3,16 @@
 from pathlib import Path
 
 from rlref.envs.atari import NativeAtari
-from rlref.runs.blueprint import Blueprint
 from rlref.runs.remedies import refusal
+from rlref.runs.spec import RunSpec
 
 
-def count_parameters(blueprint: Blueprint) -> int:
-    return sum(p.numel() for p in blueprint.policy.network.parameters() if p.requires_grad)
+def count_parameters(spec: RunSpec) -> int:
+    return sum(p.numel() for p in spec.policy.network.parameters() if p.requires_grad)
 
 
-def summary_lines(blueprint: Blueprint, folder: Path | None, wandb_mode: str) -> list[str]:
-    settings, envs = blueprint.settings, blueprint.envs
+def summary_lines(spec: RunSpec, folder: Path | None, wandb_mode: str) -> list[str]:
+    settings, envs = spec.settings, spec.envs
     agent, storage = settings.agent, settings.storage
     switches = agent.switches() + storage.switches()
     stepping = ", in worker processes" * settings.env.workers
@@ -26,7 +26,7 @@ def summary_lines(blueprint: Blueprint, folder: Path | None, wandb_mode: str) ->
         "recipe": settings.recipe
         + ("; on a GPU, try the published recipe=paper" if try_paper else ""),
         "env": f"{env_name} x {envs.num_envs}{stepping}; seed {settings.seed}",
-        "network": f"{count_parameters(blueprint):,} parameters",
+        "network": f"{count_parameters(spec):,} parameters",
         "learning": storage.describe(settings),
         "budget": f"{settings.total_steps:,} steps",
         "device": f"{settings.device}, threads {settings.threads}, "
@@ -36,9 +36,9 @@ def summary_lines(blueprint: Blueprint, folder: Path | None, wandb_mode: str) ->
         "folder": folder and str(folder),
     }
     lines = [f"{name:<10}{text}" for name, text in rows.items() if text]
-    return lines + blueprint.plan.lines()
+    return lines + spec.plan.lines()
 
 
-def require_fit(blueprint: Blueprint) -> None:
-    if blueprint.settings.memory.check and not blueprint.plan.fits:
-        raise refusal(blueprint.planner, blueprint.settings)
+def require_fit(spec: RunSpec) -> None:
+    if spec.settings.memory.check and not spec.plan.fits:
+        raise refusal(spec.planner, spec.settings)

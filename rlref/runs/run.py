@@ -22,7 +22,6 @@ from rlref.learning.averaging import WeightAverage
 from rlref.networks.weights import WeightsMismatch
 from rlref.plugins import is_import_path
 from rlref.runs import build, continuation
-from rlref.runs.blueprint import draw_up
 from rlref.runs.checkpoints import Checkpoints
 from rlref.runs.console import RECENT_EPISODES, ProgressBar
 from rlref.runs.describe import count_parameters, require_fit, summary_lines
@@ -34,6 +33,7 @@ from rlref.runs.invocation import command_line, path_override
 from rlref.runs.job import Job, wandb_group
 from rlref.runs.metrics_file import MetricsFile
 from rlref.runs.rows import fruitless_episodes
+from rlref.runs.spec import specify
 from rlref.runs.supervisor import History, Outputs, Supervisor
 from rlref.runs.tensorboard_logger import TensorBoardLogger
 from rlref.runs.wandb_logger import WandbLogger, choose_mode
@@ -104,10 +104,10 @@ class Run:
         alone = one_copy_at_a_time(settings, job)
         wandb_mode = choose_mode(settings.wandb.mode)
         probed = identity.get("probed_frame_bytes") if self._saved is not None else None
-        blueprint = draw_up(settings, job, folder.path, wandb_mode != "disabled", cleanup, probed)
-        settings = self.settings = blueprint.settings
-        log.info("\n".join(summary_lines(blueprint, self._path_as_typed, wandb_mode)))
-        require_fit(blueprint)
+        spec = specify(settings, job, folder.path, wandb_mode != "disabled", cleanup, probed)
+        settings = self.settings = spec.settings
+        log.info("\n".join(summary_lines(spec, self._path_as_typed, wandb_mode)))
+        require_fit(spec)
         if settings.storage.planned_updates(settings) <= 0:
             log.warning("The run ends within storage.warmup_steps, so it will learn nothing.")
 
@@ -117,23 +117,23 @@ class Run:
                 if settings.init_from is not None:
                     with chdir(self._home):
                         build.load_initial_weights(
-                            blueprint.policy, settings.init_from, settings.init_partial
+                            spec.policy, settings.init_from, settings.init_partial
                         )
-            self._blueprint = blueprint
+            self._spec = spec
             self._runtime = build.make_runtime(settings, self._must_compile)
             outputs = Outputs()
-            trainer = build.make_trainer(blueprint, self._runtime, outputs)
-            policy, average = blueprint.policy, None
+            trainer = build.make_trainer(spec, self._runtime, outputs)
+            policy, average = spec.policy, None
             if settings.agent.average_lag:
                 average = WeightAverage(policy.network, settings.agent.average_lag)
                 policy = policy.with_network(average.network)
             history = History() if state is None else self._restore(trainer, average, state)
         if state is None:
-            blueprint.envs.start()
+            spec.envs.start()
             if self._saved is not None:
                 log.info("This run has no checkpoint yet, so it starts again from step 0.")
 
-        folder.write_identity(identity | {"probed_frame_bytes": blueprint.probed_frame_bytes})
+        folder.write_identity(identity | {"probed_frame_bytes": spec.probed_frame_bytes})
         folder.begin_segment()
         folder.write_config(config := self._config())
         outputs.file = MetricsFile(folder.metrics_file, history.metrics_bytes)
@@ -152,12 +152,12 @@ class Run:
         cleanup.callback(evaluator.close)
         sole_env = None
         is_one = settings.env.num_envs == 1 or settings.env.batched is True
-        if alone and is_one and isinstance(envs := blueprint.envs, Envs):
+        if alone and is_one and isinstance(envs := spec.envs, Envs):
             sole_env = envs
             cleanup.callback(lambda: envs.simulator.close())  # whichever is open by then
         return Supervisor(
             trainer, policy, settings, folder, outputs, evaluator, job.signals,
-            blueprint.watch(), history, job.started_at - history.wall_seconds, config_text(config),
+            spec.watch(), history, job.started_at - history.wall_seconds, config_text(config),
             sole_env, self._stop_button, job.callback, average,
         )  # fmt: skip
 
@@ -177,7 +177,7 @@ class Run:
             ) from None
         self._resumed_from_step = step
         history.exact &= continuation.announce_changes(saved, self.settings, step)
-        if (reason := self._blueprint.envs.not_restored) is not None:
+        if (reason := self._spec.envs.not_restored) is not None:
             trainer.cut()
             history.exact = False
             log.warning(
@@ -261,12 +261,12 @@ class Run:
             "error": error and f"{type(error).__name__}: {error}",
             "steps": supervisor.trainer.step,
             "updates": supervisor.trainer.agent.updates,
-            "parameters": count_parameters(self._blueprint),
+            "parameters": count_parameters(self._spec),
             "wall_seconds": monotonic() - supervisor.started_at,
             "eval_return": supervisor.eval_return if status == "finished" else None,
             "resumed_from_step": self._resumed_from_step,
             "exact": supervisor.history.exact,
-            "planned_peak_bytes": self._blueprint.plan.peak_bytes,
+            "planned_peak_bytes": self._spec.plan.peak_bytes,
             "device": self.settings.device,
             "threads": self.settings.threads,
             "compile": self._runtime.compile,

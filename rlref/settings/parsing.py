@@ -15,7 +15,7 @@ from rlref.units import parse_bytes
 
 T = TypeVar("T")
 
-OPEN_KEYS = ("env.kwargs", "env.eval_kwargs", "agent.kwargs")
+OPEN_KEYS = ("env.kwargs", "env.eval_kwargs", "agent.kwargs", "agent.optimizer_kwargs")
 _TYPE_WORDS = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
 
 

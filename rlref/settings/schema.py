@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Literal, NamedTuple, Self
 
-from rlref.errors import did_you_mean, refuse_if
+from rlref.errors import RlrefError, did_you_mean, refuse_if
 from rlref.plugins import is_import_path
 
 Auto = Literal["auto"]
@@ -18,6 +18,7 @@ Flat = dict[str, Any]
 """Settings by their dotted keys, as the command line names them."""
 
 TORSO_NAMES = ("compact", "nature", "impala", "btr")
+OPTIMIZER_NAMES = ("adam", "rmsprop", "sgd", "muon")
 MAX_EPISODES = 1_000_000  # of one evaluation, which draws all its seeds first
 _FOR_SINGLE_ENVS = (
     *("wrappers", "train_wrappers", "workers", "max_episode_steps", "frame_skip", "frame_stack"),
@@ -215,15 +216,26 @@ class AgentSettings(Section):
         needs=Needs("agent.lr_end_fraction < 1", lambda s: s["agent.lr_end_fraction"] < 1),
     )
     batch_size: int = key(64, "Samples per update; for PPO, the minibatch.", low=1)
-    optimizer: Literal["adam", "rmsprop", "sgd", "muon"] = key(
-        "adam", "RMSprop is the centred form. Muon leaves biases and outputs to Adam."
+    optimizer: str = key(
+        "adam",
+        "`adam`, `rmsprop` (centred), `sgd`, `muon` (which leaves biases and outputs to Adam), or "
+        "a torch optimiser such as `torch.optim:RAdam`.",
+    )
+    optimizer_kwargs: dict[str, Any] = key(
+        {},
+        "Arguments for a torch optimiser, `lr` and `weight_decay` aside.",
+        needs=Needs("a torch optimiser", lambda s: is_import_path(s["agent.optimizer"])),
     )
     optimizer_eps: float = key(
         1e-5,
         "Adam adds it outside the root, RMSprop inside.",
         above=0,
-        needs=Needs("an optimizer other than sgd", lambda s: s["agent.optimizer"] != "sgd"),
+        needs=Needs(
+            "agent.optimizer=adam, rmsprop or muon",
+            lambda s: s["agent.optimizer"] in ("adam", "rmsprop", "muon"),
+        ),
     )
+    weight_decay: float = key(0.0, "Decoupled weight decay, as in AdamW.", low=0, before=0.0)
     max_grad_norm: float | None = key(10.0, "Limit on the gradient's global norm.", above=0)
     average_lag: float = key(
         0.0,
@@ -293,6 +305,13 @@ class AgentSettings(Section):
         return replace(self, batch_size=min(self.batch_size, run.storage.largest_batch(run)))
 
     def check(self, run: "Settings") -> None:
+        refuse_if(
+            self.optimizer not in OPTIMIZER_NAMES and not is_import_path(self.optimizer),
+            f"agent.optimizer={self.optimizer} is not known: give {', '.join(OPTIMIZER_NAMES)}, or "
+            f"a class such as torch.optim:RAdam.{did_you_mean(self.optimizer, OPTIMIZER_NAMES)}",
+        )
+        for name in self.optimizer_kwargs.keys() & {"lr", "weight_decay"}:
+            raise RlrefError(f"Set agent.{name}, and not agent.optimizer_kwargs.{name}.")
         if isinstance(torso := self.torso, str):
             refuse_if(
                 torso not in TORSO_NAMES and not is_import_path(torso),

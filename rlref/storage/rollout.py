@@ -128,7 +128,7 @@ class RolloutStorage:
 
     def load_state_dict(self, state: State) -> None:
         if "transitions" in state:  # format 1 kept both observations of each step whole
-            saved = (state["transitions"][name] for name in Transition._fields)
+            saved = (state["transitions"][name] for name in Transition._fields[:-1])
             columns = (chain.from_iterable(pieces_of(x, 0, x.shape[0])) for x in saved)
             for row in zip(*columns, strict=True):
                 self.add(Transition(*row), {})

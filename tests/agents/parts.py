@@ -10,8 +10,8 @@ import numpy as np
 from rlref.core import ReplayBatch
 from rlref.networks.weights import weights_of
 from rlref.runs import build
-from rlref.runs.blueprint import draw_up
 from rlref.runs.job import Job
+from rlref.runs.spec import specify
 from tests.support import settings_of
 
 SMALL = "agent.hidden=[16] agent.layer_norm=false agent.optimizer=adam agent.batch_size=16"
@@ -22,12 +22,12 @@ def trainer_for(words, env_factory=None, device="cpu", compile=False):
     small = " ".join(word for word in SMALL.split() if word.partition("=")[0] not in keys)
     settings = settings_of(f"{small} {words}", env_factory)
     settings = replace(settings, device=device, threads=1, compile=compile)
-    blueprint = draw_up(settings, Job(env_factory), Path(), False, ExitStack())
-    runtime = build.make_runtime(blueprint.settings, must_compile=True)
+    spec = specify(settings, Job(env_factory), Path(), False, ExitStack())
+    runtime = build.make_runtime(spec.settings, must_compile=True)
     logger = SimpleNamespace(log=lambda step, row: None)
-    trainer = build.make_trainer(blueprint, runtime, logger)
-    blueprint.envs.start()
-    trainer.policy, trainer.total_steps = blueprint.policy, settings.total_steps
+    trainer = build.make_trainer(spec, runtime, logger)
+    spec.envs.start()
+    trainer.policy, trainer.total_steps = spec.policy, settings.total_steps
     return trainer
 
 

@@ -20,7 +20,7 @@ from rlref.errors import RlrefError
 from rlref.memory import update_size
 from rlref.networks.weights import weights_of
 from rlref.plugins import import_object
-from rlref.runs import blueprint as drawing
+from rlref.runs import spec as drawing
 from rlref.runs.describe import require_fit
 from rlref.runs.job import Job
 from tests.memory import hungry
@@ -43,27 +43,27 @@ def with_changes(words, changes):
 
 
 @pytest.fixture
-def draw_up(tmp_path):
-    def blueprint(words, parallel_jobs=1):
+def specify(tmp_path):
+    def spec(words, parallel_jobs=1):
         settings = settings_of(" ".join(with_quick_defaults(words)))
         with ExitStack() as cleanup:
             job = Job(parallel_jobs=parallel_jobs)
-            return drawing.draw_up(settings, job, tmp_path / "run", False, cleanup)
+            return drawing.specify(settings, job, tmp_path / "run", False, cleanup)
 
-    return blueprint
+    return spec
 
 
 @pytest.fixture
-def refused(draw_up):
+def refused(specify):
     """Checks that the run is refused, and that each remedy fits. Returns the message and them."""
 
     def message_and_remedies(words):
         with pytest.raises(RlrefError, match="does not fit") as refusal:
-            require_fit(draw_up(words))
+            require_fit(specify(words))
         message = str(refusal.value)
         remedies = [line.strip() for line in message.splitlines() if line.startswith("  ")]
         for remedy in remedies:
-            require_fit(draw_up(with_changes(words, remedy)))
+            require_fit(specify(with_changes(words, remedy)))
         return message, remedies
 
     return message_and_remedies
@@ -111,10 +111,10 @@ def test_what_a_refusal_names_trains_to_the_end_under_that_limit(refused, rss, t
     assert train(tmp_path / "run", with_changes(words, remedies[0])).steps == 100
 
 
-def test_one_option_overrides_the_refusal(draw_up):
-    blueprint = draw_up(f"{SEVEN_GB} memory.limit_bytes=1GB memory.check=false")
-    assert blueprint.plan.tightest.load > 7
-    require_fit(blueprint)
+def test_one_option_overrides_the_refusal(specify):
+    spec = specify(f"{SEVEN_GB} memory.limit_bytes=1GB memory.check=false")
+    assert spec.plan.tightest.load > 7
+    require_fit(spec)
 
 
 def test_the_address_space_limit(refused, rss):
@@ -127,12 +127,12 @@ def test_the_address_space_limit(refused, rss):
     assert "ulimit -v" in message and len(remedies) == 2
 
 
-def test_the_disk_must_hold_the_checkpoints_that_the_run_will_write(refused, draw_up, monkeypatch):
+def test_the_disk_must_hold_the_checkpoints_that_the_run_will_write(refused, specify, monkeypatch):
     monkeypatch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=500 * MB))
     words = with_changes(SEVEN_GB, "storage.capacity=20_000 checkpoint.keep=2")
     message, remedies = refused(f"{words} total_steps=100_000")
     assert "the disk, for 3 checkpoints" in message and "checkpoint.keep=1" in remedies
-    require_fit(draw_up(f"{words} total_steps=1000"))
+    require_fit(specify(f"{words} total_steps=1000"))
 
 
 def test_a_million_raw_colour_frames(refused, rss):
@@ -215,37 +215,37 @@ def test_a_huge_size_is_refused_by_name_before_it_is_built(
         (SPACES + "{options:1000000000}", "action space has 1,000,000,000 options.*2,000,000"),
     ],
 )
-def test_a_space_past_its_stated_limit_is_refused(words, message, draw_up, little_address_space):
+def test_a_space_past_its_stated_limit_is_refused(words, message, specify, little_address_space):
     with pytest.raises(RlrefError, match=message):
-        draw_up(words)
+        specify(words)
 
 
 def test_a_large_network_is_planned_as_if_built_and_then_gets_the_same_weights(
-    draw_up, monkeypatch
+    specify, monkeypatch
 ):
     words = f"agent=rainbow {PICTURE}"
-    built = draw_up(words)
+    built = specify(words)
     monkeypatch.setattr(update_size, "SMALL_NETWORK_NUMBERS", 0)
-    traced = draw_up(words)
+    traced = specify(words)
     assert traced.planner.size_of(traced.settings.agent) == built.planner.size_of(
         built.settings.agent
     )
-    weights = [weights_of(blueprint.policy.network) for blueprint in (built, traced)]
+    weights = [weights_of(spec.policy.network) for spec in (built, traced)]
     np.testing.assert_equal(*weights)
 
 
-def test_a_large_torso_that_reads_its_own_weights_is_still_built(draw_up, monkeypatch):
+def test_a_large_torso_that_reads_its_own_weights_is_still_built(specify, monkeypatch):
     monkeypatch.setattr(update_size, "SMALL_NETWORK_NUMBERS", 0)
-    network = draw_up("agent=dqn agent.torso=tests.memory.hungry:SelfScaling").policy.network
+    network = specify("agent=dqn agent.torso=tests.memory.hungry:SelfScaling").policy.network
     assert network.body.torso.largest > 0
 
 
 @pytest.mark.parametrize("workers", [False, True])
-def test_envs_that_do_not_fit_are_refused_wherever_they_would_live(workers, draw_up, rss):
+def test_envs_that_do_not_fit_are_refused_wherever_they_would_live(workers, specify, rss):
     hungry.Heavy.made = 0
     words = f"{HEAVY} env.num_envs=12 env.workers={workers} memory.limit_bytes={rss + 400 * MB}"
     with pytest.raises(RlrefError, match=r"(?s)from env\.num_envs=12\..*\n  env\.num_envs=[2-7]\n"):
-        draw_up(words)
+        specify(words)
     assert hungry.Heavy.made <= 3  # one to identify the env, and two to measure it
 
 
@@ -254,24 +254,24 @@ def test_workers_are_in_the_plan_and_under_the_monitor(rss, tmp_path):
         " ".join(with_quick_defaults(f"{HEAVY} env.num_envs=3 env.workers=true"))
     )
     with ExitStack() as cleanup:
-        blueprint = drawing.draw_up(settings, Job(), tmp_path, False, cleanup)
-        assert 3 * 40 * MB < blueprint.plan.parts["env workers"] < 3 * 80 * MB
+        spec = drawing.specify(settings, Job(), tmp_path, False, cleanup)
+        assert 3 * 40 * MB < spec.plan.parts["env workers"] < 3 * 80 * MB
         # Room for the monitor's reserve of 50 MB and for some workers, but not for all three.
         limit = psutil.Process().memory_info().rss + 140 * MB
-        blueprint.settings = replace(settings, memory=replace(settings.memory, limit_bytes=limit))
-        assert "close to its limit" in blueprint.watch().look(1, 0)
+        spec.settings = replace(settings, memory=replace(settings.memory, limit_bytes=limit))
+        assert "close to its limit" in spec.watch().look(1, 0)
 
 
-def test_the_evaluations_own_envs_are_counted(draw_up):
-    blueprint = draw_up(f"{HEAVY} env.num_envs=3")
-    settings, planner = blueprint.settings, blueprint.planner
+def test_the_evaluations_own_envs_are_counted(specify):
+    spec = specify(f"{HEAVY} env.num_envs=3")
+    settings, planner = spec.settings, spec.planner
     many = replace(settings, eval=replace(settings.eval, episodes=50))
     extra = planner.plan(many).peak_bytes - planner.plan(settings).peak_bytes
     assert extra == pytest.approx(2 * 40 * MB, rel=0.1)
 
 
-def test_parallel_jobs_share_the_machine(draw_up):
-    budget = draw_up(SEVEN_GB, parallel_jobs=1000).plan.tightest
+def test_parallel_jobs_share_the_machine(specify):
+    budget = specify(SEVEN_GB, parallel_jobs=1000).plan.tightest
     assert "shared by 1000 jobs" in budget.name
     assert budget.allowed_bytes <= psutil.virtual_memory().total // 1000
 
@@ -285,16 +285,16 @@ def on_card(monkeypatch, tmp_path):
             return StoragePlan(3 * GB, 3 * GB, 0, 0, 0, holds_all=run.storage.max_bytes == "auto")
         return StoragePlan(GB, 0, 0, 0, 0)
 
-    def blueprint(words, free_bytes):
+    def spec(words, free_bytes):
         monkeypatch.setattr(torch.cuda, "mem_get_info", lambda device: (free_bytes, 80 * GB))
         settings = replace(settings_of(" ".join(with_quick_defaults(words))), device="cuda")
         storage = import_object(settings.storage.storage_class, "storage_class")
         monkeypatch.setattr(storage, "plan", plan)
         with ExitStack() as cleanup:
-            return drawing.draw_up(settings, Job(), tmp_path, False, cleanup)
+            return drawing.specify(settings, Job(), tmp_path, False, cleanup)
 
     monkeypatch.setattr(torch.nn.Module, "to", lambda module, *args, **kwargs: module)
-    return blueprint
+    return spec
 
 
 def test_on_a_gpu_the_batch_counts_against_the_gpu(on_card):
@@ -314,10 +314,10 @@ def test_on_a_gpu_the_batch_counts_against_the_gpu(on_card):
     ],
 )
 def test_auto_takes_the_card_only_if_all_fits_there(words, free_bytes, on_device, on_card):
-    blueprint = on_card(f"agent=dqn {words}", free_bytes)
-    require_fit(blueprint)
-    assert blueprint.settings.storage.on_device is on_device
-    assert blueprint.plan.parts["storage"] == (0 if on_device else GB)
+    spec = on_card(f"agent=dqn {words}", free_bytes)
+    require_fit(spec)
+    assert spec.settings.storage.on_device is on_device
+    assert spec.plan.parts["storage"] == (0 if on_device else GB)
 
 
 def test_a_storage_that_must_be_on_too_small_a_card_is_pointed_to_the_host(on_card):

@@ -17,7 +17,7 @@ from rlref.errors import RlrefError
 from rlref.learning.graph import Graph
 from rlref.learning.objective import Objective
 from rlref.learning.runtime import Runtime
-from rlref.maths.losses import among
+from rlref.maths.losses import masked
 from rlref.maths.schedules import crossed
 from rlref.settings.schema import Settings
 
@@ -44,7 +44,7 @@ class DQN(Agent):
 
     def _q_values(self, batch: Batch) -> tuple[Tensor]:
         q_values = self.network(batch.obs, getattr(batch, "noise", None))
-        return (among(self.network.legal(batch.obs), q_values),)
+        return (masked(self.network.legal(batch.obs), q_values),)
 
     def act_on(self, feed: Feed, step: int) -> tuple[np.ndarray, Extras]:
         (q_values,) = self._ask(self._policy_graph, feed.plus(**self._noise()), step)

@@ -7,7 +7,7 @@ with pi = softmax(q / tau) over the legal actions. z is the Q-value, or each of 
 
 from torch import Tensor
 
-from rlref.maths.losses import among, of_action
+from rlref.maths.losses import masked, of_action
 
 
 def bonus(
@@ -19,7 +19,7 @@ def bonus(
     legal: Tensor | None = None,
 ) -> Tensor:
     """What is added to the reward, [B, 1], from Q-values [B, A]."""
-    log_policy = of_action(among(legal, q_values / tau).log_softmax(dim=1)[:, :, None], action)
+    log_policy = of_action(masked(legal, q_values / tau).log_softmax(dim=1)[:, :, None], action)
     return alpha * (tau * log_policy).clamp(min=floor)
 
 
@@ -27,5 +27,5 @@ def soft_value(
     outputs: Tensor, q_values: Tensor, tau: float, legal: Tensor | None = None
 ) -> Tensor:
     """The sum over next actions, [B, K], from z [B, A, K] and the Q-values that define pi."""
-    log_policy = among(legal, q_values / tau).log_softmax(dim=1)[:, :, None]
+    log_policy = masked(legal, q_values / tau).log_softmax(dim=1)[:, :, None]
     return (log_policy.exp() * (outputs - tau * log_policy)).sum(dim=1)

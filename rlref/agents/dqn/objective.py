@@ -10,7 +10,7 @@ from rlref.agents.dqn.network import QNetwork
 from rlref.agents.dqn.settings import DQNSettings
 from rlref.core import Batch
 from rlref.learning.objective import Loss, Objective, evaluating
-from rlref.maths.losses import among, of_action
+from rlref.maths.losses import masked, of_action
 
 PREDICTING, VALUING, CHOOSING = range(3)
 
@@ -53,7 +53,7 @@ class DQNObjective(Objective):
         q_values, legal = network.expectation(chooser), network.legal(batch.next_obs)
         if settings.munchausen:
             return munchausen.soft_value(valued, q_values, settings.munchausen_tau, legal)
-        return of_action(valued, among(legal, q_values).argmax(dim=1))
+        return of_action(valued, masked(legal, q_values).argmax(dim=1))
 
     def forward(self, batch: Batch) -> Loss:
         network, settings = self.network, self.settings

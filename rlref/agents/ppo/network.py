@@ -5,7 +5,7 @@ import torch
 from torch import Tensor, nn
 
 from rlref.agents.ppo.settings import PPOSettings
-from rlref.maths.losses import among
+from rlref.maths.losses import masked
 from rlref.networks.distributions import Categorical, Gaussian, RaggedCategorical
 from rlref.networks.layers import Hidden, Linear
 from rlref.networks.network import Network
@@ -74,7 +74,7 @@ class ActorCritic(Network):
 
     def _heads(self, obs: Tensor, features: list[Tensor]) -> tuple[Tensor, Tensor]:
         outputs, value = self.policy_output(features[0]), self.value_output(features[-1])
-        return among(self.legal(obs), outputs.float()), value[:, 0].float()
+        return masked(self.legal(obs), outputs.float()), value[:, 0].float()
 
     def respond(
         self, obs: Tensor, state: Tensor, rngs: list[np.random.Generator] | None = None
@@ -82,7 +82,7 @@ class ActorCritic(Network):
         if self.state_size:
             outputs, _, state = self(obs, state)
         else:  # the value is not needed
-            outputs = among(self.legal(obs), self.policy_output(self.trunks[0](self.inputs(obs))))
+            outputs = masked(self.legal(obs), self.policy_output(self.trunks[0](self.inputs(obs))))
         if rngs is None:
             return self.distribution.mode(outputs), state
         noise = np.concatenate([self.distribution.draw_noise(rng, 1) for rng in rngs])

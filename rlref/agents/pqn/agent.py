@@ -12,7 +12,7 @@ from rlref.core import Batch, Extras, Feed, FramedRollout
 from rlref.learning.graph import Graph
 from rlref.learning.objective import Objective
 from rlref.learning.runtime import Runtime
-from rlref.maths.losses import among
+from rlref.maths.losses import masked
 from rlref.settings.schema import Settings
 
 
@@ -25,7 +25,7 @@ class PQN(RolloutAgent):
         self._policy_graph = Graph(network, self._q_values, runtime, "the policy")
 
     def _q_values(self, batch: Batch) -> tuple[Tensor]:
-        return (among(self.network.legal(batch.obs), self.network(batch.obs)),)
+        return (masked(self.network.legal(batch.obs), self.network(batch.obs)),)
 
     def make_objective(self) -> Objective:
         return PQNObjective(self.network)

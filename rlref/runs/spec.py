@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 
 
 @dataclass
-class Blueprint:
+class RunSpec:
     settings: Settings  # with `storage.on_device` decided
     envs: Envs | EnvGroups
     policy: Policy
@@ -40,14 +40,14 @@ class Blueprint:
         return MemoryWatch(limits, planned_bytes, self.planner.envs.workers)
 
 
-def draw_up(
+def specify(
     settings: Settings,
     job: Job,
     folder: Path,
     uses_wandb: bool,
     cleanup: ExitStack,
     probed_frame_bytes: float | None = None,
-) -> Blueprint:
+) -> RunSpec:
     """Refuses envs or a network that are too large to build; `require_fit` refuses the rest."""
     maker, num_envs, check = (
         EnvMaker(settings.env, job.env_factory),
@@ -76,7 +76,7 @@ def draw_up(
     network.to(settings.device)
     cap = settings.eval.max_episode_steps
     policy = Policy(network, settings.agent, maker, envs.observations, envs.actions, cap)
-    return Blueprint(settings, envs, policy, planner.probed_frame_bytes, planner, plan)
+    return RunSpec(settings, envs, policy, planner.probed_frame_bytes, planner, plan)
 
 
 def _refuse(planner: Planner) -> NoReturn:

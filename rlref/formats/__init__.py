@@ -1,0 +1,1 @@
+"""All that rlref knows of its older file formats."""
