@@ -21,6 +21,12 @@ def is_import_path(value: object) -> bool:
     return isinstance(value, str) and ("." in value or ":" in value)
 
 
+def split_import_path(path: str) -> tuple[str, str]:
+    """The two parts of `module:name` or `module.name`."""
+    module, _, name = path.rpartition(":" if ":" in path else ".")
+    return module, name
+
+
 def import_user_module(name: str, key: str) -> ModuleType:
     """Looks in the current folder too, which an installed command leaves off the path."""
     if os.getcwd() not in sys.path:
@@ -54,12 +60,11 @@ def import_user_module(name: str, key: str) -> ModuleType:
 
 def folder_on_import(path: str | None) -> str | None:
     """Where the module of `module:name` expects to work, if it chose a folder."""
-    return _FOLDERS.get(path.rpartition(":" if ":" in path else ".")[0]) if path else None
+    return _FOLDERS.get(split_import_path(path)[0]) if path else None
 
 
 def import_object(path: str, key: str) -> Any:
-    """The object at `module:name` or `module.name`."""
-    module_name, _, name = path.rpartition(":" if ":" in path else ".")
+    module_name, name = split_import_path(path)
     if not module_name:
         raise RlrefError(f"{key}={path} must be an import path, such as my_module:MyClass.")
     module = import_user_module(module_name, key)

@@ -21,6 +21,8 @@ from omegaconf.errors import OmegaConfBaseException
 from rlref.config.conf_files import GROUPS, YamlSource, read_yaml
 from rlref.config.request import Request
 from rlref.errors import RlrefError, missing_extra, refuse_if
+from rlref.formats.keys import drop_removed
+from rlref.runs.folder import RunFolder
 from rlref.runs.recipes import CONF
 from rlref.settings.parsing import all_keys, flatten, is_section, unflatten
 from rlref.settings.schema import Flat
@@ -61,6 +63,8 @@ def open_hydra(request: Request) -> Iterator[Callable[[list[str], RunMode], Dict
 def _whole_config(file: Path) -> dict[str, Any]:
     """A user's whole config goes on top of ours, so it needs to say only what it changes."""
     content = read_yaml(file)[0]
+    if RunFolder(file.parent).holds_run:  # perhaps one of an earlier release
+        drop_removed(content)
     listed = content.pop("defaults", None) or []
     refuse_if(
         not isinstance(listed, list) or any(isinstance(e, dict) and len(e) != 1 for e in listed),

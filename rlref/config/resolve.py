@@ -8,10 +8,11 @@ from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from rlref.errors import RlrefError, refuse_if
-from rlref.plugins import import_subclass
+from rlref.plugins import import_subclass, is_import_path
 from rlref.runs.continuation import resumed_config
 from rlref.runs.job import planned_folder
 from rlref.runs.recipes import Recipes, current_recipes, recipe_values, recipes_at
+from rlref.settings import trust
 from rlref.settings.identity import OPERATIONAL, is_among, result_settings
 from rlref.settings.kinds import find_agent
 from rlref.settings.parsing import (
@@ -22,7 +23,7 @@ from rlref.settings.parsing import (
     to_tree,
     unflatten,
 )
-from rlref.settings.rules import check_settings, fit_to_choices, names_code, switched_off, to_config
+from rlref.settings.rules import check_settings, fit_to_choices, switched_off, to_config
 from rlref.settings.schema import AgentSettings, Flat, Settings
 
 log = logging.getLogger(__name__)
@@ -46,7 +47,9 @@ def resolve(chosen: Flat, env_factory: Any = None, parent: Path | None = None) -
     typed &= {*chosen, *waiting}
     saved = resumed_config(chosen) if chosen.get("resume") is not None else {}
     kind = (saved or chosen).get("agent.kind", "ppo")
-    agent = find_agent(kind, may_import=True)
+    trust.remember_choices(chosen)
+    _require_trusted(saved, chosen)
+    agent = find_agent(kind)
     chosen = parse_choices(chosen, typed, kind, agent)
 
     def over(beneath: Flat) -> Settings:
@@ -83,9 +86,15 @@ def resolve(chosen: Flat, env_factory: Any = None, parent: Path | None = None) -
         except (LookupError, TypeError, AttributeError, ValueError):
             raise RlrefError(f"The recipes in run.json for {folder} are damaged.") from None
         if changes := _changes(today, then):
+            _require_trusted(changes, chosen)
             settings = _announce(over(today | changes), settings, folder)
     check_settings(settings, typed)
     return settings
+
+
+def _require_trusted(saved: Flat, chosen: Flat) -> None:
+    if chosen.get("trust_code") is not True:
+        trust.require_trusted({key: value for key, value in saved.items() if key not in chosen})
 
 
 def _masks_for_subclass(chosen: Flat) -> Flat:
@@ -109,29 +118,25 @@ def _network_of_initial_policy(chosen: Flat, kind: str, agent: type[AgentSetting
     """A policy's weights fit only the network that it was trained with, whatever today's recipe."""
     if chosen.get("init_from") is None:
         return {}
-    from rlref.envs.identify import LAYOUT_KEYS
     from rlref.policy.loading import read_policy_file  # brings in torch
 
     try:
-        saved = flatten({"agent": read_policy_file(chosen["init_from"])[0].get("agent", {})})
+        saved = flatten({"agent": read_policy_file(chosen["init_from"])[0]["agent"]})
     except RlrefError:  # reported when the run starts, unless it needs the file no more
         return {}
-    network = LAYOUT_KEYS | saved
-    keys = [*LAYOUT_KEYS, *_NETWORK_KEYS * (saved.get("agent.kind") == kind)]
+    saved.setdefault("agent.board_codes", 0)  # not saved without boards
+    keys = _NETWORK_KEYS if saved.get("agent.kind") == kind else ()
     return {
-        key: network[key]
-        for key in keys
-        if key in network and key in entries_for(agent) and not names_code(network[key])
+        key: saved[key]
+        for key in ("agent.boards", "agent.board_codes", *keys)
+        if key in saved and key in entries_for(agent) and not is_import_path(saved[key])
     }
 
 
 def _changes(today: Flat, then: Flat) -> Flat:
-    """Logging, saving and hardware follow the release. A saved file names nothing to import."""
+    """Logging, saving and hardware follow the release."""
     keys = [key for key in then if key == "eval.every_steps" or not is_among(key, OPERATIONAL)]
-    changes = {key: then[key] for key in keys if today.get(key) != then[key]}
-    for key, value in changes.items():
-        refuse_if(names_code(value), f"A recorded recipe may not name code, as {key} does here.")
-    return changes
+    return {key: then[key] for key in keys if today.get(key) != then[key]}
 
 
 def _announce(settings: Settings, today: Settings, folder: Path | None) -> Settings:

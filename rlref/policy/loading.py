@@ -4,8 +4,10 @@ import json
 import zipfile
 import zlib
 from collections.abc import Mapping
+from contextlib import suppress
 from os import PathLike, fspath
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -15,16 +17,16 @@ from rlref import __version__
 from rlref.envs.lookup import EnvFactory
 from rlref.envs.make import EnvMaker
 from rlref.errors import NonFiniteError, RlrefError, refuse_if
+from rlref.formats.upgrade import FORMAT, format_of, upgrade_policy
 from rlref.networks.network import build_network
 from rlref.networks.weights import load_weights, weights_of
 from rlref.paths import user_path
-from rlref.plugins import is_import_path
 from rlref.policy.policy import Policy
-from rlref.settings.formats import FORMAT, require_known_format
 from rlref.settings.kinds import find_agent
-from rlref.settings.parsing import completed, parse, to_tree
+from rlref.settings.parsing import parse, to_tree
 from rlref.settings.rules import in_effect
 from rlref.settings.schema import EnvSettings
+from rlref.settings.trust import require_trusted
 from rlref.spaces import Actions, space_from_json, space_to_json
 
 POLICY_FILE = "policy.safetensors"
@@ -76,8 +78,8 @@ def _locate(path: Path) -> Path:
         )
     if not path.is_dir():
         return path
-    if (path / "run.json").is_file():
-        require_known_format(path / "run.json")
+    with suppress(OSError, ValueError, AttributeError):  # a policy can do without it
+        format_of(json.loads((path / "run.json").read_bytes()), path / "run.json")
     if (path / POLICY_FILE).is_file():
         return path / POLICY_FILE
     if checkpoints := sorted([*path.glob("step-*.npz"), *path.glob("checkpoints/step-*.npz")]):
@@ -87,21 +89,26 @@ def _locate(path: Path) -> Path:
     raise RlrefError(f"{path} holds no {POLICY_FILE}. {hint}")
 
 
+def _read(file: Path | str) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    with safetensors.safe_open(file, "numpy") as opened:
+        weights = {name: opened.get_tensor(name) for name in opened.keys()}  # noqa: SIM118
+        return json.loads(opened.metadata()["rlref"]), weights
+
+
 def read_policy_file(path: str | Path) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     """The description and the weights in a run folder, a checkpoint or a policy file."""
     file = _locate(user_path(path))
     try:
-        with file.open("rb") as opened:
-            if opened.read(4) == b"PK\x03\x04":
-                content = zipfile.ZipFile(opened).read(POLICY_FILE)
-            else:
-                content = file.read_bytes()
-        header = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])
-        description = json.loads(header["__metadata__"]["rlref"])
-        require_known_format(file, description)
-        weights = safetensors.numpy.load(content)
+        if file.suffix != ".safetensors" and zipfile.is_zipfile(file):
+            # safetensors reads metadata only from a file of its own.
+            with zipfile.ZipFile(file) as checkpoint, TemporaryDirectory() as scratch:
+                description, weights = _read(checkpoint.extract(POLICY_FILE, scratch))
+        else:
+            description, weights = _read(file)
+        format_of(description, file)
         if _checksum(weights) != description["crc32"]:
             raise ValueError("the weights do not match their checksum")
+        upgrade_policy(description, weights)
     except RlrefError:
         raise
     except Exception as error:
@@ -120,7 +127,7 @@ def load_policy(
 ) -> Policy:
     """Loads the policy of a result, a run folder, a checkpoint or a policy file, onto the CPU.
 
-    Nothing that the file names is imported, unless `trust_code` is set.
+    Code that the file names is imported only if you have named it too, or with `trust_code`.
     `env_factory` is only for `make_env`, and only if the run was trained from a factory.
     A result needs neither, in the process that trained it. A policy gives a copy of itself.
     """
@@ -134,12 +141,14 @@ def load_policy(
         env_factory, trust_code = env_factory or trained_with["env_factory"], True
     path = fspath(path)
     description, weights = read_policy_file(path)
-    section = description.get("agent")
-    kind = find_agent(section.get("kind") if isinstance(section, dict) else None, trust_code)
+    if not trust_code:  # the env's turn comes when it is made, and the optimiser is never needed
+        require_trusted(
+            {f"agent.{name}": description["agent"].get(name) for name in ("kind", "torso")}
+        )
+    kind = find_agent(description["agent"].get("kind"))
     try:
-        saved = completed({name: description[name] for name in ("agent", "env")}, kind)
-        agent = parse(kind, saved["agent"], "agent.")
-        maker = EnvMaker(parse(EnvSettings, saved["env"], "env."), env_factory)
+        agent = parse(kind, description["agent"], "agent.")
+        maker = EnvMaker(parse(EnvSettings, description["env"], "env."), env_factory)
         actions = Actions(space_from_json(description["action_space"]))
         observations = maker.observations(
             space_from_json(description["observation_space"]), actions
@@ -150,11 +159,6 @@ def load_policy(
             f"The description in {path} is damaged ({type(error).__name__}: {str(error)[:120]}). "
             "Try another file of the run."
         ) from None
-    if is_import_path(agent.torso) and not trust_code:
-        raise RlrefError(
-            f"This policy needs the class {agent.torso}, and importing it runs its code. If you "
-            "trust the file, add trust_code=true (in Python, trust_code=True)."
-        )
     network = build_network(agent, observations, actions)
     try:
         load_weights(network, weights)

@@ -19,8 +19,9 @@ from numpy.lib import format as npy
 from rlref.core import PIECE_BYTES, State, pieces_of, rows_per_piece
 from rlref.errors import RlrefError
 from rlref.files import PARTIAL_SUFFIX, atomic_file, cannot_write
+from rlref.formats.upgrade import FORMAT, format_of, upgrade_checkpoint
+from rlref.policy.loading import read_policy_file
 from rlref.runs.invocation import path_hint
-from rlref.settings.formats import FORMAT, require_known_format
 
 log = logging.getLogger(__name__)
 
@@ -191,8 +192,11 @@ def _open_verified(path: Path) -> tuple[zipfile.ZipFile, State]:
         if (member := archive.testzip()) is not None:
             raise ValueError(f"{member} does not match its checksum")
         text = archive.read(_STATE_MEMBER)
-        require_known_format(path, json.loads(text))
-        return archive, json.loads(text, object_hook=revive)["state"]
+        number = format_of(json.loads(text), path)
+        state = json.loads(text, object_hook=revive)["state"]
+        if number < FORMAT:
+            upgrade_checkpoint(state, number, read_policy_file(path)[0]["action_space"])
+        return archive, state
     except BaseException:
         archive.close()
         raise

@@ -11,12 +11,10 @@ import yaml
 from rlref.errors import RlrefError, refuse_if
 from rlref.files import write_atomically
 from rlref.paths import user_path
-from rlref.plugins import is_import_path
 from rlref.runs.folder import RunFolder, TrainResult
 from rlref.runs.invocation import command_line, path_hint, path_override
 from rlref.settings.identity import is_among, result_settings
-from rlref.settings.kinds import find_agent
-from rlref.settings.parsing import completed, earlier_values, flatten, parse_settings
+from rlref.settings.parsing import flatten, parse_settings
 from rlref.settings.rules import to_config
 from rlref.settings.schema import Flat, Settings
 
@@ -39,22 +37,14 @@ def resumed_config(chosen: Flat) -> Flat:
         user_path(str(chosen.get("run_dir") or folder.path)).resolve() != folder.path.resolve(),
         "resume continues a run in its own folder, so leave run_dir out.",
     )
-    saved, trusted = flatten(folder.read_config()), chosen.get("trust_code") is True
-    for key in ("agent._target_", "agent.torso"):
-        named = saved.get(key)
-        refuse_if(
-            is_import_path(named) and chosen.get(key) != named and not trusted,
-            f"This run needs the class {named}, and importing it runs its code. If you trust "
-            "the folder, add trust_code=true.",
-        )
+    saved = flatten(folder.read_config())
     kind = saved.get("agent.kind")
     refuse_if(
         chosen.get("agent.kind", kind) != kind,
         f"{folder.path} holds a run of {saved.get('agent.name')}: leave agent= out.",
     )
-    agent = find_agent(kind, trusted or "agent.kind" in chosen)
     hardware = dict.fromkeys(("device", "threads", "compile", "storage.on_device"), "auto")
-    return earlier_values(agent) | saved | hardware | {"run_dir": str(folder.path)}
+    return saved | hardware | {"run_dir": str(folder.path)}
 
 
 def _same_run(config: Flat, requested: Settings, where: str, problem: str, remedy: str) -> Settings:
@@ -62,13 +52,12 @@ def _same_run(config: Flat, requested: Settings, where: str, problem: str, remed
     agent, now = type(requested.agent), flatten(to_config(requested))
     before, keys = {"agent.kind": config["agent"].get("kind")}, ["agent.kind"]
     if before["agent.kind"] == requested.agent.kind:
-        saved = parse_settings(completed(config, agent), agent)
-        before = {"env.frame_stack": saved.env.frame_stack} | flatten(to_config(saved))
-        now.setdefault("env.frame_stack", requested.env.frame_stack)  # a vector's 1 is not saved
+        saved = parse_settings(config, agent)
+        before = flatten(to_config(saved))
         keys = list(result_settings(before) | result_settings(now))
         if requested.total_steps > saved.total_steps:
             keys.remove("total_steps")
-        if before.get("env.spec") is None:  # the run is older than this key
+        if before.get("env.spec") is None:  # nothing is known of the factory's env
             before.pop("env.spec", None)
     differences = "".join(
         f"  {key}: {json.dumps(before[key], default=str)} in {where}, "

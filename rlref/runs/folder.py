@@ -15,8 +15,8 @@ import yaml
 from rlref import __version__
 from rlref.errors import RlrefError
 from rlref.files import PARTIAL_SUFFIX, cannot_write, write_atomically
+from rlref.formats.upgrade import FORMAT, upgrade_config, upgrade_run, upgrade_summary
 from rlref.runs.rows import read_rows
-from rlref.settings.formats import FORMAT, require_known_format
 
 _OWN_NAMES = (
     "config.yaml",
@@ -113,15 +113,17 @@ class RunFolder:
             lock.release()
 
     def read_identity(self) -> dict[str, Any]:
-        """run.json: the format, wandb's id for the run, and what was probed at its start."""
-        if self.identity_file.exists():
-            identity = dict(require_known_format(self.identity_file))
-            return {"id": secrets.token_hex(6)} | identity
-        return {"format": FORMAT, "version": __version__, "id": secrets.token_hex(6)}
+        """run.json: the format, wandb's id for the run, its recipes, and what was probed."""
+        file, new_id = self.identity_file, {"id": secrets.token_hex(6)}
+        if not file.exists():
+            return {"format": FORMAT, "version": __version__} | new_id
+        try:
+            return new_id | upgrade_run(dict(json.loads(file.read_bytes())), file)
+        except (OSError, ValueError, TypeError, KeyError, AttributeError) as error:
+            raise RlrefError(f"{file} is damaged ({error}). Restore it from a copy.") from None
 
     def write_identity(self, identity: Mapping[str, Any]) -> None:
-        if identity != self.read_identity():  # most resumes have nothing to add
-            write_atomically(self.identity_file, json.dumps(identity, indent=2) + "\n")
+        write_atomically(self.identity_file, json.dumps(identity, indent=2) + "\n")
 
     def begin_segment(self) -> None:
         """Takes away what the last process left that is no longer true."""
@@ -136,7 +138,7 @@ class RunFolder:
             for section in ("agent", "env", "storage"):
                 if not isinstance(config.get(section), dict):
                     raise ValueError(f"it has no {section} section")
-            return config
+            return upgrade_config(config)
         except (OSError, yaml.YAMLError, TypeError, ValueError) as error:
             problem = str(error).splitlines()[0]
             raise RlrefError(f"{self.config_file} is damaged ({problem}). Restore it.") from None
@@ -150,7 +152,7 @@ class RunFolder:
     def result(self) -> TrainResult | None:
         """How the run last ended; None if it is live, was killed or never began."""
         try:
-            summary = json.loads(self.summary_file.read_bytes())
+            summary = upgrade_summary(json.loads(self.summary_file.read_bytes()))
             fields = (summary[name] for name in ("status", "steps", "eval_return"))
             return TrainResult(self.path, *fields, summary)  # type: ignore[call-arg]
         except (OSError, ValueError, KeyError, TypeError):

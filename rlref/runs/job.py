@@ -12,6 +12,7 @@ from typing import Any
 
 from rlref.errors import refuse_if
 from rlref.files import cannot_write
+from rlref.formats.keys import earlier_identities
 from rlref.paths import user_path
 from rlref.runs.callback import Callback
 from rlref.runs.folder import RunFolder
@@ -22,8 +23,6 @@ from rlref.settings.rules import to_config
 from rlref.settings.schema import Settings
 
 RUNS = Path("runs")
-_COUNTED_LATE = ("env.spec", "env.workers", "eval.every_steps")
-"""Part of a run's identity, but not of the fingerprint in the names of the earliest folders."""
 
 
 @dataclass(frozen=True)
@@ -57,17 +56,17 @@ def planned_folder(settings: Settings, parent: Path | None = None) -> Path | Non
     if (parent := parent or named) is None:
         return None
     identity = result_settings(to_config(settings))
-    late = {key: identity[key] for key in _COUNTED_LATE if key in identity}
-    ending, old_ending = (
-        f"-seed{settings.seed}-{fingerprint(part)}"
-        for part in (identity, {key: identity[key] for key in identity if key not in late})
-    )
-    for folder in map(RunFolder, parent.glob(f"*{old_ending}") if late else ()):
-        saved = flatten(folder.read_config()) if folder.holds_run else None
-        if saved and all(saved.get(key) in (None, value) for key, value in late.items()):
-            return folder.path
+    ending = f"-seed{settings.seed}-{fingerprint(identity)}"
     # agent=dqn agent.noisy=true is the run that agent=noisy_dqn began.
-    return min(parent.glob(f"*{ending}"), default=parent / (agent_and_env(settings) + ending))
+    if found := min(parent.glob(f"*{ending}"), default=None):
+        return found
+    for earlier in earlier_identities(identity):
+        for folder in map(RunFolder, parent.glob(f"*-seed{settings.seed}-{fingerprint(earlier)}")):
+            saved = flatten(folder.read_config()) if folder.holds_run else {}
+            unhashed = identity.keys() - earlier.keys()
+            if all(saved.get(key) in (None, identity[key]) for key in unhashed):
+                return folder.path
+    return parent / (agent_and_env(settings) + ending)
 
 
 def experiment_folder(name: str) -> Path:

@@ -3,7 +3,7 @@
 A release may change them, so each run records those it began with, and keeps them.
 """
 
-import json
+from fnmatch import fnmatchcase
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,7 @@ from rlref.errors import RlrefError, refuse_if
 from rlref.runs.folder import RunFolder
 from rlref.runs.job import agent_and_env
 from rlref.settings.kinds import agent_kinds
-from rlref.settings.parsing import earlier_values, entries_for, flatten, plain
+from rlref.settings.parsing import entries_for, flatten, plain
 from rlref.settings.schema import AgentSettings, Flat, Settings
 
 _PACKAGE = Path(__file__).resolve().parents[1]
@@ -58,17 +58,11 @@ def recipes_at(path: Path | None, settings: Settings) -> Recipes:
     namesakes = [other for other in beside if other.name.startswith(agent_and_env(settings))]
     for folder in map(RunFolder, [path, *namesakes, *beside]):
         if folder.holds_run:
-            recorded = folder.read_identity().get("recipes") or _unrecorded()
+            recorded = folder.read_identity().get("recipes")
             if not isinstance(recorded, dict):
                 raise RlrefError(f"{folder.identity_file} is damaged. Restore it from a copy.")
             return current | recorded
     return current
-
-
-@cache
-def _unrecorded() -> Recipes:
-    """Those of the last release whose runs did not record them."""
-    return dict(json.loads((CONF / "unrecorded_recipes.json").read_bytes()))
 
 
 def recipe_values(
@@ -80,8 +74,8 @@ def recipe_values(
     places = [suite, *[preset] * (suite == "vector"), env]
     if recipe == "general":
         recipe, places = "fast", places[:-1]
-    flat = earlier_values(agent) | recipes[f"defaults/{kind}"] | flatten(recipes["suite"][suite])
-    known = flat | chosen
+    flat = dict(recipes[f"defaults/{kind}"])
+    known, layers = flat | chosen, [recipes["suite"][suite]]
     if f"recipe/fast/{kind}" in recipes:
         families = [kind]
     else:  # a family such as rainbow lies over the recipe of the kind that this one extends
@@ -90,17 +84,17 @@ def recipe_values(
     for name in dict.fromkeys(filter(None, [*families, family])):
         files = recipes.get(f"recipe/{recipe}/{name}", {})
         choices = [key.rpartition("/")[2] for key in recipes if key.startswith("recipe/fast/")]
-        layers = [files[place] for place in places if place in files]
+        layers += [files[place] for place in places if place in files]
         refuse_if(
-            not layers,
+            files.keys().isdisjoint(places),
             f"There is no recipe={recipe} for {name} on {suite} envs. Published settings exist "
             "for Atari, for PPO on MuJoCo and for PQN on MinAtar, and the families are "
             f"{', '.join(choices)}; use recipe=fast.",
         )
-        for layer in layers:
-            flat |= flatten({key: value for key, value in layer.items() if key != "when"})
-            for conditions, numbers in layer.get("when", {}).items():
-                pairs = (condition.split("=") for condition in conditions.split())
-                if all(str(known.get(key)).lower() == value for key, value in pairs):
-                    flat |= flatten(numbers)
+    for layer in layers:
+        flat |= flatten({key: value for key, value in layer.items() if key != "when"})
+        for conditions, numbers in layer.get("when", {}).items():
+            pairs = (condition.split("=") for condition in conditions.split())
+            if all(fnmatchcase(str(known.get(key)).lower(), pattern) for key, pattern in pairs):
+                flat |= flatten(numbers)
     return {key: value for key, value in flat.items() if key in entries_for(agent)}

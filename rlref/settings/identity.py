@@ -5,8 +5,8 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-from rlref.settings.kinds import agent_kinds, loaded_agent
-from rlref.settings.parsing import earlier_values, flatten, plain
+from rlref.formats.keys import without_unused_additions
+from rlref.settings.parsing import flatten
 from rlref.settings.schema import Flat
 
 # Logging, saving, hardware and labels. A name that ends in a dot stands for its whole section.
@@ -46,20 +46,9 @@ def _changes_result(dotted: str, flat: Flat) -> bool:
 
 
 def result_settings(config: Mapping[str, Any]) -> Flat:
-    """The settings of a resolved config that change its result, by dotted key.
-
-    A key that a release added is left out while it has the value that earlier runs had in effect.
-    """
-    flat = flatten(config)
-    agent = loaded_agent(str(flat.get("agent.kind")))
-    agents = [agent] if agent else agent_kinds().values()
-    earlier = {key: value for each in agents for key, value in earlier_values(each).items()}
-    return {
-        dotted: value
-        for dotted, value in flat.items()
-        if _changes_result(dotted, flat)
-        and not (dotted in earlier and plain(value) == earlier[dotted])
-    }
+    """The settings of a resolved config that change its result, by dotted key."""
+    flat = without_unused_additions(flatten(config))
+    return {dotted: value for dotted, value in flat.items() if _changes_result(dotted, flat)}
 
 
 def fingerprint(settings: Flat) -> str:

@@ -1,7 +1,6 @@
 """Finding an agent's settings by `agent.kind`. They name its classes and its storage."""
 
 import pkgutil
-import sys
 from dataclasses import fields, is_dataclass
 from functools import cache
 from importlib import import_module
@@ -25,29 +24,18 @@ def storage_kinds() -> dict[str, type[StorageSettings]]:
     return import_module("rlref.storage.settings").KINDS
 
 
-def loaded_agent(kind: str) -> type[AgentSettings] | None:
-    """Imports nothing of the user's."""
-    settings = agent_kinds().get(kind) or getattr(sys.modules.get(kind), "SETTINGS", None)
-    return settings if isinstance(settings, type) and issubclass(settings, AgentSettings) else None
-
-
-def find_agent(kind: object, may_import: bool = False) -> type[AgentSettings]:
+def find_agent(kind: object) -> type[AgentSettings]:
     """A kind that is not built in is a package of the user's, whose import runs its code."""
     if not isinstance(kind, str):
         raise RlrefError(f"agent.kind is {kind!r}, but must be one of: {', '.join(agent_kinds())}.")
     if kind in agent_kinds():
         return agent_kinds()[kind]
-    if not may_import:
-        raise RlrefError(
-            f"agent.kind={kind} is not built in, and importing it runs its code. If you trust "
-            "this file, add trust_code=true (in Python, trust_code=True)."
-        )
     try:
-        import_user_module(kind, "agent.kind")
+        settings = getattr(import_user_module(kind, "agent.kind"), "SETTINGS", None)
     except RlrefError as error:
         built_in = f"The built-in kinds are {', '.join(agent_kinds())}."
         raise RlrefError(f"{error} {built_in}{did_you_mean(kind, agent_kinds())}") from None
-    if (settings := loaded_agent(kind)) is None:
+    if not (isinstance(settings, type) and issubclass(settings, AgentSettings)):
         raise RlrefError(
             f"agent.kind={kind} must name a package whose SETTINGS is a subclass of "
             "rlref.AgentSettings."

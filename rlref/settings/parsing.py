@@ -8,6 +8,7 @@ from types import NoneType, UnionType
 from typing import Any, Literal, TypeVar, Union, get_args, get_origin
 
 from rlref.errors import RlrefError, did_you_mean, nearest, refuse_if
+from rlref.formats.keys import REMOVED
 from rlref.settings.kinds import agent_kinds, storage_kinds
 from rlref.settings.other_names import OTHER_NAMES
 from rlref.settings.schema import AgentSettings, Flat, Settings
@@ -80,17 +81,6 @@ def all_keys() -> tuple[str, ...]:
     return tuple({name: None for agent in agent_kinds().values() for name in entries_for(agent)})
 
 
-def earlier_values(agent: type[AgentSettings]) -> Flat:
-    """For each key that a release has added, what a saved file means by lacking it."""
-    rules = ((dotted, entry.metadata) for dotted, entry in entries_for(agent).items())
-    return {dotted: plain(rule["before"]) for dotted, rule in rules if "before" in rule}
-
-
-def completed(saved: Mapping[str, Any], agent: type[AgentSettings]) -> dict[str, Any]:
-    """A saved config, with the keys that were added since."""
-    return unflatten(earlier_values(agent) | flatten(saved))
-
-
 def is_section(dotted: str) -> bool:
     return any(other.startswith(dotted + ".") for other in all_keys())
 
@@ -100,6 +90,8 @@ def unknown_key(dotted: str, known: Sequence[str]) -> RlrefError:
     by_last_part = {other.rpartition(".")[2]: other for other in reversed(known)}
     elsewhere = [other for other in known if other.rpartition(".")[2] == name]
     inside = [other for other in known if other.startswith(dotted + ".")]
+    if dotted in REMOVED:
+        return RlrefError(f"{dotted} is no longer a setting: {REMOVED[dotted]}. Leave it out.")
     if dotted in ("agent", "env", "storage"):
         return RlrefError(
             f"{dotted} holds keys, not a name. To choose one in this file, begin it with "

@@ -21,10 +21,7 @@ def idle_keys(flat: Flat, agent: type[AgentSettings]) -> dict[str, str]:
 
 def in_effect(tree: dict[str, Any], agent: type[AgentSettings]) -> dict[str, Any]:
     flat = flatten(tree)
-    idle = {*idle_keys(flat, agent)}
-    for dotted, entry in entries_for(agent).items():
-        if dotted in flat and (saved_when := entry.metadata.get("saved_when")):
-            idle |= set() if saved_when(flat) else {dotted}
+    idle = idle_keys(flat, agent)
     return unflatten({dotted: value for dotted, value in flat.items() if dotted not in idle})
 
 
@@ -46,11 +43,6 @@ def switched_off(chosen: Flat, agent: type[AgentSettings]) -> Flat:
     pairs = [*alternatives(entries_for(agent))]
     pairs += [(second, first) for first, second in pairs]
     return {other: None for dotted, other in pairs if chosen.get(dotted) is not None}
-
-
-def names_code(value: object) -> bool:
-    """Whether this value is, or holds, an import path."""
-    return re.search(r"\w[.:][^\W\d]", str(value)) is not None
 
 
 def _sections(parent: Any) -> dict[str, Any]:

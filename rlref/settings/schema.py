@@ -46,9 +46,7 @@ def key(default: Any, doc: str, **rules: Any) -> Any:
     size: it takes "2GB".
     needs: without this it is refused when typed, and left out of the saved config.
     change_needs: without this it may not differ from its default.
-    saved_when: without this it is left out of the saved config, though it may be typed.
     instead_of: a key of the same section; exactly one of the two is set.
-    before: for a key that a release has added, the value that earlier runs had in effect.
     box_actions: it may differ from its default only where actions are a Box.
     """
     metadata = {"doc": doc, **rules}
@@ -92,7 +90,6 @@ class EnvSettings(Section):
         None,
         "What tells a factory's env from others; `null`: its Gymnasium spec, if it has one.",
         needs=Needs("an env_factory", lambda s: s["env.id"] == FROM_PYTHON),
-        before=None,
     )
     suite: Literal["auto", "vector", "pixels", "atari"] = key(
         "auto", "Which wrapper stack and recipe apply; `auto` looks at the observations."
@@ -103,22 +100,21 @@ class EnvSettings(Section):
         (), "Wrappers next to the env: `module:Class`, or `{_target_: module:Class, arg: 1}`."
     )
     train_wrappers: tuple[str | dict[str, Any], ...] = key(
-        (), "Wrappers round those, in training alone. Their rewards are never scored.", before=()
+        (), "Wrappers round those, in training alone. Their rewards are never scored."
     )
     action_mask: bool | Auto = key(
-        "auto", "Play and value legal actions alone; `auto`: if the env has a mask.", before=False
+        "auto", "Play and value legal actions alone; `auto`: if the env has a mask."
     )
     obs_keys: tuple[str, ...] | None = key(
-        None, "The keys of a Dict observation to keep; `null`: all.", before=None
+        None, "The keys of a Dict observation to keep; `null`: all."
     )
     info_keys: tuple[str, ...] = key(
-        (), "Numbers in `info` to log, each by its last value and its sum per episode.", before=()
+        (), "Numbers in `info` to log, each by its last value and its sum per episode."
     )
     num_envs: int = key(1, "Envs stepped side by side.", low=1)
     batched: bool | Auto = key(
         "auto",
         "The env is a `VectorEnv`. `auto`: if that is what gets made. `true` takes an id's own.",
-        before=False,
     )
     workers: bool = key(False, "Step each env in a process of its own; for slow envs.")
     native: bool | Auto = key(
@@ -141,7 +137,6 @@ class EnvSettings(Section):
         1,
         "Frames, or observations of any other kind, that the agent sees at once.",
         low=1,
-        saved_when=lambda s: _IMAGE.holds(s) or s["env.frame_stack"] > 1,
     )
     grayscale: bool = key(False, "Turn colour frames grey.", needs=_IMAGE)
     image_size: Auto | int | tuple[int, ...] | None = key(
@@ -235,7 +230,7 @@ class AgentSettings(Section):
             lambda s: s["agent.optimizer"] in ("adam", "rmsprop", "muon"),
         ),
     )
-    weight_decay: float = key(0.0, "Decoupled weight decay, as in AdamW.", low=0, before=0.0)
+    weight_decay: float = key(0.0, "Decoupled weight decay, as in AdamW.", low=0)
     max_grad_norm: float | None = key(10.0, "Limit on the gradient's global norm.", above=0)
     average_lag: float = key(
         0.0,
@@ -243,7 +238,6 @@ class AgentSettings(Section):
         "so far.",
         low=0,
         high=0.5,
-        before=0.0,
     )
     hidden: tuple[int, ...] = key((64, 64), "Widths of the dense layers.", low=1)
     torso: str | tuple[tuple[int, ...], ...] = key(
@@ -256,7 +250,6 @@ class AgentSettings(Section):
         True,
         "A small grid of any channels is an image, and `compact` gives it 3x3 kernels at stride 1. "
         "Off where the env shows none.",
-        before=False,
     )
     board_codes: int = key(
         0,
@@ -264,7 +257,6 @@ class AgentSettings(Section):
         "ones share the last. 0: they are quantities.",
         low=0,
         high=256,
-        before=0,
         needs=Needs("agent.boards=true", lambda s: s["agent.boards"]),
     )
     activation: Literal["relu", "leaky_relu", "elu", "gelu", "silu", "tanh"] = key(
@@ -336,7 +328,7 @@ class StorageSettings(Section):
 
     kind: str = key("storage", "Set by the agent.")
     on_device: bool | Auto = key(
-        "auto", "Keep the data on the device. `auto`: on CUDA, if it fits the card.", before=False
+        "auto", "Keep the data on the device. `auto`: on CUDA, if it fits the card."
     )
 
     def steps_at_once(self, run: "Settings") -> int:
@@ -382,7 +374,6 @@ class EvalSettings:
         "Cut an episode that pays nothing for this long, such as a rally without end.",
         low=1,
         change_needs=_EVALUATION,
-        before=None,
     )
     epsilon: float = key(
         0.0, "Chance of a random action in evaluation.", low=0, high=1, change_needs=_EVALUATION
@@ -395,8 +386,8 @@ class EvalSettings:
 @dataclass(frozen=True)
 class LogSettings:
     every_steps: int | Auto = key("auto", "Steps between rows; `auto`: 1% of the run.", low=1)
-    tensorboard: bool = key(False, "Write event files in the run's `tensorboard/`.", before=False)
-    quiet: bool = key(False, "Print warnings and errors only.", before=False)
+    tensorboard: bool = key(False, "Write event files in the run's `tensorboard/`.")
+    quiet: bool = key(False, "Print warnings and errors only.")
 
 
 @dataclass(frozen=True)
@@ -461,9 +452,8 @@ class Settings:
         False,
         "Let that policy have other actions: its layers for them are left out.",
         change_needs=Needs("init_from", lambda s: s["init_from"]),
-        before=False,
     )
-    trust_code: bool = key(False, "Let a saved config name an agent or torso class to import.")
+    trust_code: bool = key(False, "Let saved files name code that you have not named yourself.")
     eval: EvalSettings = field(default_factory=EvalSettings)
     log: LogSettings = field(default_factory=LogSettings)
     checkpoint: CheckpointSettings = field(default_factory=CheckpointSettings)

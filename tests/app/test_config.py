@@ -64,6 +64,7 @@ def flat(words):
         ("agent=dqn agent.atoms=11", "needs agent.head="),
         ("agent=dqn agent.target_tau=0.1 agent.target_every_steps=5", "exactly one"),
         ("agent=ppo agent.initial_std=0.1", "needs Box actions"),
+        ("agent.ragged_actions=false", "agent.ragged_actions is no longer a setting"),
         ("agent.torso=nature", "shows no image"),
         ("env.grayscale=true", "would have no effect"),
         ("env=pong env.frame_skip=1 env.max_pool=true", "env.frame_skip above 1"),

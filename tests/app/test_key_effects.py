@@ -85,7 +85,7 @@ CHANGES = {
 # Their effects need an env, a file or a device of a special kind; see the tests of those parts.
 NOT_TRIED_HERE = (
     *OPERATIONAL, "agent._target_", "agent.family", "agent.kind", "agent.kwargs", "agent.torso",
-    "agent.boards", "agent.board_codes", "agent.ragged_actions",
+    "agent.boards", "agent.board_codes", "agent.optimizer_kwargs", "agent.weight_decay",
     "env.clip_rewards", "env.episodic_life", "env.eval_kwargs", "env.fire_on_start",
     "env.game", "env.grayscale", "env.id", "env.image_size", "env.kwargs",
     "env.max_pool", "env.name", "env.native", "env.sticky_action_prob", "env.suite", "env.wrappers",

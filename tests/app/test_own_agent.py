@@ -7,6 +7,7 @@ import yaml
 
 import rlref
 from rlref import RlrefError
+from rlref.settings import trust
 from tests.app.sweeping import run_folders, statuses
 from tests.support import run, settings_of, with_quick_defaults
 
@@ -88,8 +89,10 @@ def test_it_has_its_defaults_or_a_familys_recipe():
         assert own.agent.lr != plain.agent.lr
 
 
-def test_saved_files_import_it_only_when_trusted(here):
+def test_saved_files_import_it_only_when_trusted(here, monkeypatch):
     rlref.train([*TINY, "agent.kind=my_ppo", "agent.bonus=2", "run_dir=a"])
+    assert rlref.load_policy("a").agent.bonus == 2
+    monkeypatch.setattr(trust, "_file", lambda: here / "another user's list")
     del sys.modules["my_ppo"]
     for attempt in (lambda: rlref.load_policy("a"), lambda: rlref.train(["resume=a"])):
         with pytest.raises(RlrefError, match="trust_code"):

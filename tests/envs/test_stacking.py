@@ -7,6 +7,7 @@ from gymnasium.spaces import Box, Dict, Discrete
 
 from rlref import RlrefError
 from rlref.envs.stacking import ObservationStack
+from rlref.settings.identity import result_settings
 from rlref.settings.rules import to_config
 from tests.runs.harness import DQN, stop_at
 from tests.support import settings_of, train
@@ -40,7 +41,7 @@ def test_a_board_gains_channels_and_the_rest_an_axis():
 
 def test_a_stack_of_one_leaves_a_run_as_it_was():
     assert to_config(settings_of("env.frame_stack=1")) == to_config(settings_of(""))
-    assert "frame_stack" not in to_config(settings_of(""))["env"]
+    assert "env.frame_stack" not in result_settings(to_config(settings_of("")))
 
 
 def test_another_depth_is_another_run(tmp_path):

@@ -13,6 +13,7 @@ import pytest
 
 import rlref
 from rlref.app.cli import main
+from rlref.networks.distributions import RaggedCategorical
 from tests.formats.records import answers, ending
 from tests.support import ROOT, rows
 
@@ -51,13 +52,26 @@ def test_a_policy_plays_the_same(name):
         assert_close(answers(path, record["questions"]), record["stopped"])
 
 
+def draw_as_if_padded(monkeypatch, folder):
+    """A padded output layer drew noise for its padding too. All else must go on as it did."""
+    counts = rlref.load_policy(folder).action_space.nvec
+    real = np.arange(counts.max()) < counts[:, None]
+
+    def draw_noise(_, rng, count):
+        return rng.gumbel(size=(count, *real.shape))[:, real].astype(np.float32)
+
+    monkeypatch.setattr(RaggedCategorical, "draw_noise", draw_noise)
+
+
 @pytest.mark.parametrize("name", RECORDS)
-def test_a_run_resumes_to_its_own_releases_result_and_is_reported(name, tmp_path):
+def test_a_run_resumes_to_its_own_releases_result_and_is_reported(name, tmp_path, monkeypatch):
     record, folder = RECORDS[name], shutil.copytree(FIXTURES / name, tmp_path / name)
+    if padded := name.endswith("-choices"):
+        draw_as_if_padded(monkeypatch, folder)
     before = rows(folder)
     result = rlref.train(resume=folder, trust_code=True)
     assert result.summary["resumed_from_step"] == 110
-    assert result.summary["exact"]
+    assert result.summary["exact"] != padded
     assert rows(folder)[: len(before)] == before
     assert_close(ending(folder, record["questions"]), record["resumed"])
     (row,) = reported(tmp_path, "scores.csv")

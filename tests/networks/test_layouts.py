@@ -22,7 +22,7 @@ from tests.toys import Toy
 
 BOARD = Box(0, 1, (10, 10, 6), bool)
 TINY = "agent=ppo env.num_envs=1 storage.rollout_steps=8 agent.hidden=[8] total_steps=8"
-EARLIER = "agent.boards=false agent.ragged_actions=false"
+EARLIER = "agent.boards=false"
 
 
 class Shows(Toy):
@@ -71,10 +71,10 @@ def test_a_picture_beside_a_board_keeps_its_strides_and_a_named_torso_is_obeyed(
 def test_the_keys_stay_out_of_runs_that_they_do_not_touch():
     def keys_in_identity(*arguments):
         identity = result_settings(to_config(settings_of("agent=ppo", lambda: Shows(*arguments))))
-        return identity.keys() & {"agent.boards", "agent.ragged_actions"}
+        return identity.keys() & {"agent.boards"}
 
     assert keys_in_identity(Box(0, 255, (64, 64, 3), np.uint8), (3, 3)) == set()
-    assert keys_in_identity() == {"agent.boards", "agent.ragged_actions"}
+    assert keys_in_identity() == {"agent.boards"}
     with pytest.raises(rlref.RlrefError, match=r"agent\.boards would have no effect"):
         settings_of("env=cartpole agent.boards=true")
 
@@ -88,7 +88,7 @@ def test_an_earlier_policy_keeps_its_network_when_loaded_resumed_or_started_from
     description, weights = read_policy_file(old)
     config = yaml.safe_load((old / "config.yaml").read_text())
     for saved in (description, config):
-        del saved["agent"]["boards"], saved["agent"]["ragged_actions"]
+        del saved["agent"]["boards"]
     (old / "config.yaml").write_text(yaml.safe_dump(config))
     safetensors.numpy.save_file(
         weights, old / "policy.safetensors", {"rlref": json.dumps(description)}
@@ -99,7 +99,7 @@ def test_an_earlier_policy_keeps_its_network_when_loaded_resumed_or_started_from
     longer = rlref.train([f"resume={old}", "total_steps=16"], Shows)
     for result in (tuned, longer):
         network = rlref.load_policy(result.run_dir).network
-        assert network.policy_output.out_features == 600 and not convolutions_in(network)
+        assert network.policy_output.out_features == 204 and not convolutions_in(network)
 
 
 def test_each_code_on_a_board_gets_a_plane_whatever_the_statistics():

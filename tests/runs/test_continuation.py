@@ -143,24 +143,24 @@ def test_resume_needs_a_run(tmp_path):
 
 
 def test_a_newer_run_folder(stopped):
-    (stopped / "run.json").write_text(json.dumps({"format": 3}))
+    (stopped / "run.json").write_text(json.dumps({"format": 4}))
     for attempt in (resume, rlref.load_policy, lambda folder: train(folder, DQN)):
-        with pytest.raises(RlrefError, match=r"format 3, from a newer rlref.*Upgrade"):
+        with pytest.raises(RlrefError, match=r"format 4, from a newer rlref.*Upgrade"):
             attempt(stopped)
 
 
 def test_a_newer_checkpoint_is_not_taken_for_a_damaged_one(stopped):
     newest = checkpoints(stopped)[-1]
-    rewrite_member(newest, "state.json", lambda text: text.replace(b'"format": 2', b'"format": 3'))
-    with pytest.raises(RlrefError, match="format 3, from a newer rlref"):
+    rewrite_member(newest, "state.json", lambda text: text.replace(b'"format": 3', b'"format": 4'))
+    with pytest.raises(RlrefError, match="format 4, from a newer rlref"):
         resume(stopped)
     assert newest.exists()
 
 
 def test_a_newer_policy_file(stopped):
     file = stopped / "policy.safetensors"
-    file.write_bytes(file.read_bytes().replace(b'format\\": 2', b'format\\": 3'))
-    with pytest.raises(RlrefError, match="format 3, from a newer rlref"):
+    file.write_bytes(file.read_bytes().replace(b'format\\": 3', b'format\\": 4'))
+    with pytest.raises(RlrefError, match="format 4, from a newer rlref"):
         rlref.load_policy(file)
 
 

@@ -3,7 +3,7 @@
 import copy
 import json
 import shutil
-from dataclasses import dataclass
+from pathlib import Path
 
 import pytest
 import yaml
@@ -12,12 +12,15 @@ import rlref
 from rlref import RlrefError
 from rlref.agents.dqn import DQNSettings
 from rlref.envs.atari import why_not_native
+from rlref.formats.keys import ADDED
+from rlref.formats.upgrade import FORMAT
 from rlref.runs import recipes
+from rlref.runs.folder import RunFolder
+from rlref.runs.job import planned_folder
 from rlref.settings.identity import fingerprint, result_settings
 from rlref.settings.kinds import agent_kinds
 from rlref.settings.parsing import entries_for, flatten
 from rlref.settings.rules import to_config
-from rlref.settings.schema import key
 from tests.app.sweeping import run_folders, statuses
 from tests.runs.harness import resume
 from tests.support import ROOT, settings_of, with_quick_defaults
@@ -77,30 +80,46 @@ def test_a_released_experiment_keeps_its_fingerprints(words, tmp_path):
 
 @pytest.mark.parametrize("kind", ["dqn", "ppo"])
 def test_each_added_key_says_what_earlier_runs_did(kind):
-    released = recipes._unrecorded()[f"defaults/{kind}"]
+    released = json.loads((ROOT / "rlref/formats/format_1_recipes.json").read_text())
+    earlier = released[f"defaults/{kind}"] | ADDED
     entries = entries_for(agent_kinds()[kind])
-    added = {name for name, entry in entries.items() if "before" in entry.metadata}
-    assert added.isdisjoint(released)
-    switches = {name: entries[name].metadata["before"] for name in added}
-    for name in entries.keys() - released.keys() - added:  # it must belong to an added switch
+    for name in entries.keys() - earlier.keys():  # it must belong to an added switch
         needs = entries[name].metadata.get("needs")
-        assert needs and not needs.holds(switches), f"declare {name} with before=VALUE"
-    assert released.keys() <= entries.keys()
+        assert needs and not needs.holds(earlier), f"list {name} in rlref/formats/keys.py"
+    assert released[f"defaults/{kind}"].keys() <= entries.keys()
 
 
-@dataclass(frozen=True)
-class Grown(DQNSettings):
-    widths: tuple[int, ...] = key((3,), "A key of a later release.", before=())
-
-
-def test_a_file_that_lacks_an_added_key_means_its_earlier_value(tmp_path, monkeypatch):
+def test_a_file_that_lacks_an_added_key_means_its_earlier_value(tmp_path):
     old = released_run(tmp_path / "old")
     before = result_settings(saved(old))
-    monkeypatch.setitem(agent_kinds(), "dqn", Grown)
-    assert rlref.load_policy(old).agent.widths == ()
+    assert DQNSettings.boards and not rlref.load_policy(old).agent.boards
     resume(old)
-    assert saved(old)["agent.widths"] == [] and result_settings(saved(old)) == before
-    assert identity("agent=dqn")["agent.widths"] == [3]
+    assert saved(old)["agent.boards"] is False and result_settings(saved(old)) == before
+    assert json.loads((old / "run.json").read_text())["format"] == FORMAT
+
+
+def test_a_released_config_starts_the_same_run_again():
+    file = ROOT / "tests/fixtures/format-2/rollout/config.yaml"
+    assert identity(f"--config-name {file} run_dir=new") == result_settings(
+        RunFolder(file.parent).read_config()
+    )
+
+
+def test_an_earlier_experiment_finds_its_run_on_unequal_choices(tmp_path):
+    words = "agent=ppo env=tests.formats.envs:UnequalChoices experiment=a"
+    name = fingerprint(identity(words) | {"agent.ragged_actions": True})
+    (old := Path(f"runs/a/ppo-unequalchoices-seed0-{name}")).mkdir(parents=True)
+    assert planned_folder(settings_of(words)) == old
+
+
+@pytest.mark.parametrize("fixture", ["format-1/replay", "format-2/replay"])
+def test_a_users_torso_keeps_its_flat_board_in_an_earlier_experiment(fixture, tmp_path):
+    words = "agent=ppo env=tests.formats.envs:Board experiment=a"
+    own = f"{words} agent.torso=tests.formats.agents:Torso"
+    assert settings_of(own).agent.boards
+    shutil.copytree(ROOT / "tests/fixtures" / fixture, tmp_path / "runs/a/dqn-cartpole-seed0-0")
+    assert not settings_of(own).agent.boards
+    assert settings_of(words).agent.boards == (fixture == "format-2/replay")
 
 
 @pytest.mark.parametrize("place", ["run_dir=a", "experiment=a", "run_dir=a/${agent.gamma}"])
@@ -135,12 +154,14 @@ def test_the_jobs_that_a_sweep_had_not_begun_get_its_recipe(place, release, tmp_
 
 
 @pytest.mark.parametrize("name", ["agent.torso", "agent._target_", "env.wrappers", None])
-def test_a_recorded_recipe_names_no_code(name):
+def test_a_recorded_recipe_names_no_strange_code(name):
     file = rlref.train([*TINY, "run_dir=a"]).run_dir / "run.json"
     content = json.loads(file.read_text())
     content["recipes"]["defaults/dqn"] = {name: "evil:Class"} if name else 3
     file.write_text(json.dumps(content))
-    with pytest.raises(RlrefError, match="may not name code" if name else "damaged"):
+    with pytest.raises(
+        RlrefError, match="module evil, which you have never named" if name else "damaged"
+    ):
         rlref.train([*TINY, "run_dir=a"])
 
 

@@ -49,7 +49,6 @@ class DQNSettings(AgentSettings):
         "Errors below this are squared in the quantile loss. Only 0 learns the true quantiles.",
         low=0,
         needs=_head("quantile", "implicit"),
-        before=1.0,
     )
     v_min: float | None = key(
         None, "Lowest atom, in reward units; `null`: from the warm-up.", needs=_head("categorical")
@@ -61,7 +60,7 @@ class DQNSettings(AgentSettings):
         "huber", "The scalar head's loss.", needs=_head("scalar")
     )
     munchausen: bool = key(
-        False, "Add the log-policy to the reward, and bootstrap from a soft value.", before=False
+        False, "Add the log-policy to the reward, and bootstrap from a soft value."
     )
     munchausen_tau: float = key(
         0.03, "Temperature of that policy, in scaled rewards.", above=0, needs=_MUNCHAUSEN

@@ -25,7 +25,6 @@ class PPOSettings(AgentSettings):
         "Skip a rollout's other epochs once one's mean `approx_kl` is above this.",
         above=0,
         change_needs=Needs("agent.epochs above 1", lambda s: s["agent.epochs"] > 1),
-        before=None,
     )
     entropy_weight: float = key(0.01, "Weight of the entropy bonus.", low=0)
     value_weight: float = key(0.5, "Weight of the value's squared error.", low=0)
@@ -34,13 +33,8 @@ class PPOSettings(AgentSettings):
     initial_std: float = key(
         0.6, "Spread of Box actions at first; the bounds are +-1.", above=0, box_actions=True
     )
-    ragged_actions: bool = key(
-        True,
-        "One output per option of a MultiDiscrete, and no padding to its widest choice. "
-        "Off where all are as wide.",
-        before=False,
-    )
-    recurrent: bool = key(False, "Give policy and value a memory of the episode.", before=False)
+    ragged_actions = True
+    recurrent: bool = key(False, "Give policy and value a memory of the episode.")
     memory_size: int = key(64, "Numbers in the memory of each.", low=1, needs=_RECURRENT)
     sequence_steps: int = key(
         32,
