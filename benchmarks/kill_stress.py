@@ -135,7 +135,7 @@ def main() -> None:
     os.environ["OMP_NUM_THREADS"] = "1"
     for module in (
         "rlref.app.api",
-        "rlref.runs.run",
+        "rlref.runs.ending",
         "rlref.report.single",
         "gymnasium.envs.box2d",
     ):

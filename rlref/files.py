@@ -20,16 +20,23 @@ def cannot_write(path: Path | str, error: OSError) -> RlrefError:
 
 
 @contextmanager
+def writing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise cannot_write(path, error) from None
+
+
+@contextmanager
 def atomic_path(path: Path, partial: Path) -> Iterator[None]:
     """What the block writes to `partial` takes the place of `path`, if the block succeeds."""
     try:
-        yield
-        with partial.open("r+b") as file:
-            os.fsync(file.fileno())
-        partial.replace(path)
+        with writing(path):
+            yield
+            with partial.open("r+b") as file:
+                os.fsync(file.fileno())
+            partial.replace(path)
         _sync_folder(path.parent)
-    except OSError as error:
-        raise cannot_write(path, error) from None
     finally:
         with suppress(OSError):
             partial.unlink()
@@ -60,10 +67,8 @@ def _sync_folder(folder: Path) -> None:
 
 def require_writable(path: Path) -> None:
     """Makes the file's folder, and fails now and not after the work if it cannot be written."""
-    try:
+    with writing(path):
         if path.is_dir():
             raise IsADirectoryError("it is a folder")
         path.parent.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=path.parent).close()
-    except OSError as error:
-        raise cannot_write(path, error) from None

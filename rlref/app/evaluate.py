@@ -157,7 +157,6 @@ def _evaluate(
     from rlref.envs.batched import Batched
     from rlref.envs.simulators import InProcess
     from rlref.envs.stalls import reporting_stalls
-    from rlref.policy.batched_play import play_batched
     from rlref.policy.evaluation import Protocol, episode_seeds, evaluation_env, play
     from rlref.policy.loading import load_policy
     from rlref.policy.video import recording_simulator, require_video_support, window_simulator
@@ -198,10 +197,8 @@ def _evaluate(
             simulator = InProcess([maker.make()], maker)
         with closing(simulator):
             _require_same_spaces(policy, simulator)
-            if isinstance(simulator, Batched):
-                scores, played = play_batched(policy, simulator, protocol), simulator.vector
-            else:
-                scores, played = play(policy, [simulator], protocol), simulator.envs[0]
+            scores = play(policy, [simulator], protocol)
+            played = simulator.vector if isinstance(simulator, Batched) else simulator.envs[0]
     assert scores is not None
     result = {
         "returns": scores.returns,

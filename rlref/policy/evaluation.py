@@ -1,15 +1,19 @@
 """Scoring a policy on envs and seeds of its own."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
+from rlref.envs.batched import Batched
 from rlref.envs.contract import BrokenContract
 from rlref.envs.infos import Tally, means_of
 from rlref.envs.lookup import FROM_PYTHON, registered_spec
 from rlref.envs.make import ATARI_MAX_FRAMES, EnvMaker
 from rlref.envs.outcome import Simulator
+from rlref.envs.vector import Envs
 from rlref.errors import NonFiniteError
 from rlref.maths.seeds import env_seed, generator
 from rlref.policy.policy import Policy
@@ -25,21 +29,25 @@ class Protocol:
     epsilon: float = 0.0
     max_rewardless_steps: int | None = None
 
+    def cuts(self, length: int, rewardless_steps: int) -> bool:
+        return length >= self.max_episode_steps or rewardless_steps == self.max_rewardless_steps
 
-@dataclass(frozen=True)
+
+class _Played(NamedTuple):
+    number: int
+    score: float
+    length: int
+    numbers: Mapping[str, float]
+    terminated: bool
+
+
 class Scores:
-    returns: list[float]
-    lengths: list[int]
-    truncated: int  # episodes that were cut, and did not end by themselves
-    numbers: dict[str, float] = field(default_factory=dict)  # from the infos, as means
-
-    @property
-    def mean(self) -> float:
-        return float(np.mean(self.returns))
-
-    @property
-    def std(self) -> float:
-        return float(np.std(self.returns))
+    def __init__(self, episodes: Sequence[_Played]) -> None:
+        self.returns = [episode.score for episode in episodes]
+        self.lengths = [episode.length for episode in episodes]
+        self.mean, self.std = float(np.mean(self.returns)), float(np.std(self.returns))
+        self.truncated = sum(not episode.terminated for episode in episodes)
+        self.numbers = means_of([episode.numbers for episode in episodes])  # from the infos
 
 
 def episode_seeds(episodes: int, seed: int, purpose: str, *indices: int) -> tuple[int, ...]:
@@ -62,84 +70,117 @@ def evaluation_env(maker: EnvMaker, cap: int | None) -> tuple[EnvMaker, int]:
     return maker, min(cap or limit, limit)
 
 
-@dataclass
-class _Game:
-    simulator: Simulator
-    episode: int
-    obs: np.ndarray
-    state: np.ndarray
-    rng: np.random.Generator
-    tally: Tally
-    rewardless_steps: int = 0
-
-
 def play(
     policy: Policy,
-    simulators: list[Simulator],
+    simulators: Sequence[Simulator],
     protocol: Protocol,
     should_stop: Callable[[], bool] = bool,
 ) -> Scores | None:
-    """Plays each episode to its end, on simulators of one env each. None if stopped early.
+    """Plays on simulators of one env each, or on one vector env. None if stopped early.
 
     The number of episodes is fixed in advance: taking the first to finish would favour short ones.
     """
-    count = len(protocol.seeds)
-    returns, lengths, truncated = [0.0] * count, [0] * count, 0
-    idle, started = list(simulators), 0
-    games: list[_Game] = []
-    numbers: list[dict[str, float]] = []
-
-    def place(episode: int, step: int) -> str:
-        return f"step {step} of evaluation episode {episode} (env seed {protocol.seeds[episode]})"
-
-    while games or started < count:
+    if isinstance(simulators[0], Batched):
+        steps = _step_together(policy, simulators[0], protocol)
+    else:
+        steps = _step_apart(policy, simulators, protocol)
+    played: list[_Played] = []
+    for over in steps:
         if should_stop():
             return None
-        while idle and started < count:
-            simulator, seed = idle.pop(), protocol.seeds[started]
-            try:
-                obs = simulator.reset(np.array([0]), np.array([seed]))
-            except BrokenContract as error:
-                raise error.at(place(started, 0)) from None
-            rng, tally = generator(seed, "actions"), Tally(1, policy.maker.settings.info_keys)
-            games.append(_Game(simulator, started, obs, policy.first_state(1), rng, tally))
-            started += 1
+        played += over
+    return Scores(sorted(played))
+
+
+class _Game:
+    """An episode on a single env, from that episode's own seed."""
+
+    def __init__(self, simulator: Simulator, number: int, seed: int, policy: Policy) -> None:
+        self.simulator, self._number, self._seed = simulator, number, seed
+        self.rng, self.state = generator(seed, "actions"), policy.first_state(1)
+        self._tally = Tally(1, policy.maker.settings.info_keys)
+        self._score, self._length, self._rewardless_steps = 0.0, 0, 0
+        try:
+            self.obs = simulator.reset(np.array([0]), np.array([seed]))
+        except BrokenContract as error:
+            raise error.at(self._place()) from None
+
+    def _place(self) -> str:
+        return f"step {self._length} of evaluation episode {self._number} (env seed {self._seed})"
+
+    def recv(self, protocol: Protocol) -> _Played | None:
+        """Takes in a step. None if the episode goes on."""
+        self._length += 1
+        try:
+            outcome = self.simulator.recv()
+        except BrokenContract as error:
+            raise error.at(self._place()) from None
+        self.obs, reward, terminated = outcome.obs, float(outcome.reward[0]), outcome.terminated[0]
+        self._score = outcome.scores.get(0, self._score + reward)
+        self._rewardless_steps = 0 if reward else self._rewardless_steps + 1
+        if outcome.numbers:
+            self._tally.add(outcome.numbers)
+        for part, value in (("reward", np.array(self._score)), ("observation", self.obs)):
+            if value.dtype.kind == "f" and not np.isfinite(value).all():
+                place = self._place()
+                raise NonFiniteError(f"The {part} is NaN or infinite at {place}. Fix the env.")
+        if terminated or outcome.truncated[0] or protocol.cuts(self._length, self._rewardless_steps):
+            return _Played(self._number, self._score, self._length, self._tally.close(0), terminated)
+        return None
+
+
+def _step_apart(
+    policy: Policy, simulators: Sequence[Simulator], protocol: Protocol
+) -> Iterator[list[_Played]]:
+    """Yields the episodes that each step ends. An env that is free takes the next episode."""
+    idle, waiting = list(simulators), deque(enumerate(protocol.seeds))
+    games: list[_Game] = []
+    while games or waiting:
+        while idle and waiting:
+            games.append(_Game(idle.pop(), *waiting.popleft(), policy))
         obs, rngs = np.concatenate([game.obs for game in games]), [game.rng for game in games]
         state = np.concatenate([game.state for game in games])
         action, state = policy.respond(obs, state, rngs, protocol.deterministic, protocol.epsilon)
-        actions = policy.actions.decode(action)
+        env_action = policy.actions.decode(action)
         for row, game in enumerate(games):
             game.state = state[row : row + 1]
-            game.simulator.send(actions[row : row + 1])
-        playing = []
-        for game in games:
-            episode = game.episode
-            lengths[episode] += 1
-            try:
-                outcome = game.simulator.recv()
-            except BrokenContract as error:
-                raise error.at(place(episode, lengths[episode])) from None
-            game.obs = outcome.obs
-            if outcome.numbers:
-                game.tally.add(outcome.numbers)
-            returns[episode] = outcome.scores.get(0, returns[episode] + float(outcome.reward[0]))
-            for part, value in (("reward", np.array(returns[episode])), ("observation", game.obs)):
-                if value.dtype.kind == "f" and not np.isfinite(value).all():
-                    raise NonFiniteError(
-                        f"The {part} is NaN or infinite at {place(episode, lengths[episode])}. "
-                        "Fix the env."
-                    )
-            cut = outcome.truncated[0] or lengths[episode] >= protocol.max_episode_steps
-            game.rewardless_steps = 0 if outcome.reward[0] else game.rewardless_steps + 1
-            if (
-                outcome.terminated[0]
-                or cut
-                or game.rewardless_steps == protocol.max_rewardless_steps
-            ):
-                truncated += not outcome.terminated[0]
-                numbers.append(game.tally.close(0))
-                idle.append(game.simulator)
-            else:
-                playing.append(game)
-        games = playing
-    return Scores(returns, lengths, truncated, means_of(numbers))
+            game.simulator.send(env_action[row : row + 1])
+        over = {game: played for game in games if (played := game.recv(protocol))}
+        idle += [game.simulator for game in over]
+        games = [game for game in games if game not in over]
+        yield list(over.values())
+
+
+def _step_together(policy: Policy, vector: Batched, protocol: Protocol) -> Iterator[list[_Played]]:
+    """The same for envs that can only be seeded and stepped all together.
+
+    Each has its share of the episodes in advance, and acts at random once it has played them.
+    One that is cut at the cap waits until all of them are started again.
+    """
+    count, size = len(protocol.seeds), vector.num_envs
+    envs = Envs(vector, replace(policy.maker.settings, restore="fresh"), protocol.seeds[0])
+    rngs = [generator(seed, "actions") for seed in protocol.seeds]
+    filler = generator(protocol.seeds[0], "others")
+    number = np.arange(size)  # of each env's episode
+    while playing := np.flatnonzero(number < count).tolist():
+        envs.start()
+        state, rewardless = policy.first_state(size), np.zeros(size, int)
+        while playing:
+            action = envs.actions.random(filler, size, envs.observations.legal(envs.obs))
+            own = [rngs[each] for each in number[playing]]
+            action[playing], state[playing] = policy.respond(
+                envs.obs[playing], state[playing], own, protocol.deterministic, protocol.epsilon
+            )
+            envs.send(action)
+            transition, episodes = envs.recv()
+            state[transition.reset] = 0
+            rewardless = np.where(transition.reset | (transition.reward != 0), 0, rewardless + 1)
+            ended, over = {episode.env: episode for episode in episodes}, []
+            for env in playing.copy():
+                if env in ended or protocol.cuts(envs.lengths[env], rewardless[env]):
+                    _, *result = ended.get(env) or envs.close_episode(env)
+                    over.append(_Played(number[env], *result, transition.terminated[env]))
+                    number[env] += size
+                    if env not in ended or number[env] >= count:
+                        playing.remove(env)
+            yield over

@@ -53,7 +53,7 @@ class Policy:
         self, render_mode: str | None = None, env_factory: EnvFactory | None = None
     ) -> Env:
         """The env as in evaluation: wrapped as in training, with raw rewards and whole games."""
-        maker = EnvMaker(self.maker.settings, env_factory or self.maker.factory)
+        maker = replace(self.maker, factory=env_factory or self.maker.factory)
         return maker.for_evaluation().make(render_mode)
 
     def reset(self, ended: Any = None) -> None:
@@ -104,17 +104,6 @@ class Policy:
             f"{len(packed)} observation(s). Call policy.reset() before another batch.",
         )
         return self._state
-
-    def choose(
-        self,
-        packed: np.ndarray,
-        rngs: list[np.random.Generator],
-        deterministic: bool,
-        epsilon: float = 0.0,
-    ) -> np.ndarray:
-        """Env actions for packed observations, with no memory."""
-        state = self.first_state(len(packed))
-        return self.actions.decode(self.respond(packed, state, rngs, deterministic, epsilon)[0])
 
     @torch.no_grad()
     def respond(

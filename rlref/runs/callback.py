@@ -1,15 +1,17 @@
-"""What the `callback` of `rlref.train` is given."""
+"""The `callback` of `rlref.train`, and what it is given."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from rlref.errors import RlrefError, refuse_if
+from rlref.runs.rows import AveragingLogger
 
 if TYPE_CHECKING:
     from rlref.policy.policy import Policy
 
 _MARKS_OF_OTHER_ROWS = ("step", "episode/return", "eval/return", "eval/video")
+Write = Callable[[int, Mapping[str, float]], None]
 
 
 @dataclass
@@ -19,7 +21,7 @@ class Progress:
     """The new log row, the means of the episodes since the last, and a new evaluation if any."""
     policy: "Policy"
     """The live one: it shares its weights with the agent."""
-    _write: Callable[[int, Mapping[str, float]], None] | None = field(repr=False)
+    _write: Write | None = field(repr=False)
     stopped: bool = False
 
     def log(self, numbers: Mapping[str, Any]) -> None:
@@ -42,19 +44,35 @@ class Progress:
         self._while_open()
         self.stopped = True
 
-    def _while_open(self) -> Callable[[int, Mapping[str, float]], None]:
+    def _while_open(self) -> Write:
         if self._write is None:
             raise RlrefError("progress.log and progress.stop work only during the callback's call.")
         return self._write
 
-    def show_to(self, callback: "Callback") -> None:
-        try:
-            callback(self)
-        finally:
-            self._write = None
-
 
 Callback = Callable[[Progress], object]
+
+
+class CallbackLogger(AveragingLogger):
+    """Gathers what is logged between two calls of the callback."""
+
+    def __init__(self, callback: Callback) -> None:
+        super().__init__()
+        self._callback = callback
+        self._unseen: dict[str, float] = {}
+
+    def write(self, step: int, row: dict[str, Any]) -> None:
+        self._unseen |= row
+
+    def call(self, step: int, policy: "Policy", write: Write) -> bool:
+        """Returns whether the callback has asked to stop."""
+        progress = Progress(step, dict(self._unseen), policy, write)
+        try:
+            self._callback(progress)
+        finally:
+            progress._write = None
+        self._unseen.clear()
+        return progress.stopped
 
 
 def _number(name: str, value: Any) -> float:

@@ -1,52 +1,54 @@
 """What a person sees while a run trains."""
 
 import errno
+import io
 import logging
 import os
 import sys
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppress
-from time import monotonic
-from typing import Any, TextIO
+from typing import TYPE_CHECKING, Any, TextIO
 
 from tqdm import tqdm
 
 from rlref.files import cannot_write
 from rlref.units import format_seconds
 
+if TYPE_CHECKING:
+    from rlref.trainer import Trainer
+
 log = logging.getLogger(__name__)
 
-PLAIN_LINE_SECONDS = 10.0
+BAR_SECONDS, PLAIN_LINE_SECONDS = 0.5, 10.0
 RECENT_EPISODES = 20
 _READER_IS_GONE = (errno.EPIPE, errno.EIO, errno.EBADF, errno.ECONNRESET)
 
 
-class _ForgivingStream:
-    """Once a write fails, the rest is discarded: no work is lost because nobody is reading."""
+class _Outlet(io.FileIO):
+    """Discards what cannot be written: no work is lost because nobody is reading."""
 
-    def __init__(self, stream: TextIO) -> None:
-        self._stream = stream
-        self.error: OSError | None = None
+    error: OSError | None = None
 
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._stream, name)
-
-    def write(self, text: str) -> int:
-        self._attempt(self._stream.write, text)
-        return len(text)
-
-    def flush(self) -> None:
-        self._attempt(self._stream.flush)
-
-    def _attempt(self, call: Callable[..., object], *arguments: str) -> None:
+    def write(self, data: Any) -> int:
         try:
-            call(*arguments)
+            return super().write(data)
         except OSError as error:
             self.error = error
-            # Python would flush again as it exits, and turn the exit status into 120.
-            with suppress(OSError), open(os.devnull, "w") as nowhere:
-                os.dup2(nowhere.fileno(), self._stream.fileno())
+            return len(data)
+
+
+def _raw(stream: TextIO) -> object:
+    buffer = getattr(stream, "buffer", None)
+    return getattr(buffer, "raw", buffer)
+
+
+def _through_outlet(stream: TextIO) -> TextIO:
+    if not isinstance(_raw(stream), io.FileIO):  # a notebook's, or Windows' console
+        return stream
+    stream.flush()
+    outlet = io.BufferedWriter(_Outlet(stream.fileno(), "w", closefd=False))
+    return io.TextIOWrapper(outlet, stream.encoding, stream.errors, line_buffering=True)
 
 
 @contextmanager
@@ -57,26 +59,20 @@ def forgiving_output() -> Iterator[None]:
             # This takes the closed descriptor, which a run's own files would otherwise get.
             setattr(sys, name, nowhere := open(os.devnull, mode))  # noqa: SIM115
             os.set_inheritable(nowhere.fileno(), True)
-    out: Any = _ForgivingStream(sys.stdout)
-    err: Any = _ForgivingStream(sys.stderr)
+    out, err = _through_outlet(sys.stdout), _through_outlet(sys.stderr)
     with redirect_stdout(out), redirect_stderr(err):
-        try:
-            yield
-        finally:
-            out.flush()
-            err.flush()
-    if out.error is not None and out.error.errno not in _READER_IS_GONE:
-        raise cannot_write("the standard output", out.error)
+        yield
+    out.flush()
+    if (error := getattr(_raw(out), "error", None)) and error.errno not in _READER_IS_GONE:
+        raise cannot_write("the standard output", error)
 
 
 class _AboveTheBar(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         warning = record.levelno >= logging.WARNING
-        if (target := sys.stderr if warning else sys.stdout) is not None:
-            stream = _ForgivingStream(target)
-            with suppress(OSError, ValueError), tqdm.external_write_mode(target):
-                stream.write(("Warning: " if warning else "") + record.getMessage() + "\n")
-                stream.flush()
+        prefix, stream = ("Warning: ", sys.stderr) if warning else ("", sys.stdout)
+        with suppress(OSError, ValueError), tqdm.external_write_mode(stream):
+            print(prefix + record.getMessage(), file=stream, flush=True)
 
 
 def show_messages() -> None:
@@ -114,19 +110,23 @@ def _in_notebook() -> bool:
 
 
 class ProgressBar:
-    """A bar on a terminal or in a notebook; elsewhere, a plain line now and then."""
+    """A bar on a terminal or in a notebook; elsewhere, a plain line now and then.
 
-    def __init__(self, step: int, total_steps: int, label: str = "") -> None:
-        self._total_steps, self._label = total_steps, label
+    It goes by the trainer's own clock, which stands still during evaluations.
+    """
+
+    def __init__(self, trainer: "Trainer", total_steps: int, label: str) -> None:
+        self._trainer, self._total_steps, self._label = trainer, total_steps, label
         self._returns: deque[float] = deque(maxlen=RECENT_EPISODES)
-        self._shown_step, self._shown_at = step, monotonic()
+        self._shown_step, self._shown_seconds = trainer.step, sum(trainer.seconds.values())
+        self._not_begun = {part: trainer.seconds[part] for part in ("acting", "learning")}
         self._bar = None
         redraws = sys.stderr and (sys.stderr.isatty() or _in_notebook())
         if redraws and not label and log.isEnabledFor(logging.INFO):
             self._bar = tqdm(
                 **_bar_size(),
                 miniters=1,
-                initial=step,
+                initial=trainer.step,
                 total=total_steps,
                 unit=" steps",
                 unit_scale=True,
@@ -137,42 +137,39 @@ class ProgressBar:
         if "episode/return" in row:
             self._returns.append(row["episode/return"])
         elif "eval/return" in row:
-            cut = (
-                f"; {row['eval/truncated']} cut at the time limit" if row["eval/truncated"] else ""
-            )
+            line = f"{self._label}step {step:,}: evaluation {row['eval/return']:.6g}"
+            if row["eval/truncated"]:
+                line += f"; {row['eval/truncated']} cut at the time limit"
             if "eval/success_rate" in row:
-                cut += f"; success rate {row['eval/success_rate']:.0%}"
-            log.info(f"{self._label}step {step:,}: evaluation {row['eval/return']:.6g}{cut}")
+                line += f"; success rate {row['eval/success_rate']:.0%}"
+            log.info(line)
 
-    def leave_out(self, seconds: float) -> None:
-        """Time that was not spent training, and says nothing of its speed."""
-        self._shown_at += seconds
-
-    def time_from(self, step: int) -> None:
-        """Forgets the time so far, which says nothing of the speed from here on."""
-        if self._bar:
-            self._bar.unpause()
-            self._bar.update(step - self._shown_step)
-        self._shown_step, self._shown_at = step, monotonic()
-
-    def advance(self, step: int, last: bool = False) -> None:
-        elapsed = max(monotonic() - self._shown_at, 1e-9)
-        if step == self._shown_step or not (
-            last or elapsed > (0.5 if self._bar else PLAIN_LINE_SECONDS)
-        ):
+    def advance(self, last: bool = False) -> None:
+        step, parts = self._trainer.step, self._trainer.seconds
+        steps, seconds = step - self._shown_step, sum(parts.values()) - self._shown_seconds
+        not_begun = {part: then for part, then in self._not_begun.items() if parts[part] == then}
+        if not_begun != self._not_begun and not last:
+            # The first action and the first update may each have waited a minute for the compiler.
+            self._not_begun = not_begun
+            if self._bar:
+                self._bar.unpause()
+                self._bar.update(steps)
+        elif steps and (last or seconds > (BAR_SECONDS if self._bar else PLAIN_LINE_SECONDS)):
+            self._show(step, steps / max(seconds, 1e-9))
+        else:
             return
+        self._shown_step, self._shown_seconds = step, sum(parts.values())
+
+    def _show(self, step: int, speed: float) -> None:
         score = f"{sum(self._returns) / len(self._returns):.4g}" if self._returns else "none yet"
         if self._bar:
             self._bar.set_postfix_str(f"return {score}", refresh=False)
             self._bar.update(step - self._shown_step)
         else:
-            speed = (step - self._shown_step) / elapsed
-            left = format_seconds((self._total_steps - step) / speed)
             log.info(
                 f"{self._label}step {step:,} of {self._total_steps:,}: return {score}, "
-                f"{speed:,.0f} steps/s, {left} left"
+                f"{speed:,.0f} steps/s, {format_seconds((self._total_steps - step) / speed)} left"
             )
-        self._shown_step, self._shown_at = step, monotonic()
 
     def close(self) -> None:
         if self._bar:

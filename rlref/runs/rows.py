@@ -1,6 +1,7 @@
 """The rows of metrics.jsonl, as charts and callbacks get them."""
 
 import json
+from abc import ABC, abstractmethod
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -8,26 +9,28 @@ from pathlib import Path
 from typing import Any
 
 
-class EpisodeMeans:
+class AveragingLogger(ABC):
     """Episodes are too many to chart, so their means go with the next row of another kind."""
 
     def __init__(self) -> None:
         self._totals: dict[str, float] = defaultdict(float)
         self._counts: Counter[str] = Counter()
 
-    def fold(self, row: Mapping[str, Any]) -> dict[str, Any] | None:
-        """None for an episode's row; any other, with the means since the last such."""
+    def log(self, step: int, row: Mapping[str, Any]) -> None:
         if "episode/return" in row:
             for name in row.keys() - {"episode/env"}:
                 self._totals[name] += row[name]
                 self._counts[name] += 1
-            return None
-        folded = {**row, **{name: self._totals[name] / n for name, n in self._counts.items()}}
-        if self._counts:
-            folded["episode/count"] = self._counts["episode/return"]
+            return
+        means = {name: self._totals[name] / count for name, count in self._counts.items()}
+        if means:
+            means["episode/count"] = self._counts["episode/return"]
         self._totals.clear()
         self._counts.clear()
-        return folded
+        self.write(step, {**row, **means})
+
+    @abstractmethod
+    def write(self, step: int, row: dict[str, Any]) -> None: ...
 
 
 def fruitless_episodes(path: Path) -> int:

@@ -35,6 +35,6 @@ def train_in_folder(settings: Settings, job: Job, planned: Path | None) -> Train
             identity["recipes"] = recipes_at(planned, settings)
         # Read when torch loads. Its idle threads otherwise spin on the cores that the envs need.
         os.environ.setdefault("GOMP_SPINCOUNT", "10000")
-        from rlref.runs.run import Run  # brings in torch, which takes seconds
+        from rlref.runs.ending import train_to_end  # brings in torch, which takes seconds
 
-        return Run(settings, saved, folder, job).train(identity)
+        return train_to_end(settings, saved, folder, job, identity)

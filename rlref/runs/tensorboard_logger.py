@@ -2,14 +2,14 @@
 
 import logging
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
 from typing import Any
 
 from rlref.errors import missing_extra
 from rlref.runs.folder import RunFolder, TrainResult
-from rlref.runs.rows import EpisodeMeans, read_rows
+from rlref.runs.rows import AveragingLogger, read_rows
 from rlref.settings.schema import Settings
 
 log = logging.getLogger(__name__)
@@ -30,7 +30,7 @@ def write_if_missing(folder: RunFolder, settings: Settings, finished: TrainResul
         TensorBoardLogger(folder, finished.summary.get("wall_seconds", 0)).close()
 
 
-class TensorBoardLogger:
+class TensorBoardLogger(AveragingLogger):
     """Starts by writing metrics.jsonl out again, so a kill leaves neither a gap nor a step twice.
 
     `wall_seconds` is how long the run has trained so far.
@@ -39,8 +39,8 @@ class TensorBoardLogger:
     def __init__(self, folder: RunFolder, wall_seconds: float) -> None:
         from torch.utils.tensorboard import SummaryWriter
 
-        self._means, self._began = EpisodeMeans(), time.time() - wall_seconds
-        self._seconds, self._broken = 0.0, False
+        super().__init__()
+        self._began, self._seconds, self._broken = time.time() - wall_seconds, 0.0, False
         with self._harmlessly():
             for old in folder.tensorboard.glob(f"events.out.tfevents.*{SUFFIX}"):
                 old.unlink()
@@ -62,11 +62,11 @@ class TensorBoardLogger:
                 "and metrics.jsonl has every row."
             )
 
-    def log(self, step: int, row: Mapping[str, Any]) -> None:
-        if not self._broken and (folded := self._means.fold(row)):
-            self._seconds = folded.get("time/wall_seconds", self._seconds)
+    def write(self, step: int, row: dict[str, Any]) -> None:
+        if not self._broken:
+            self._seconds = row.get("time/wall_seconds", self._seconds)
             with self._harmlessly():
-                for name, value in folded.items():
+                for name, value in row.items():
                     self._writer.add_scalar(name, value, step, self._began + self._seconds)
 
     def close(self) -> None:

@@ -15,7 +15,7 @@ import psutil
 
 from rlref.errors import Interrupted
 from rlref.overrides import RESOLVED_CONFIG
-from rlref.runs.rows import EpisodeMeans
+from rlref.runs.rows import AveragingLogger
 from rlref.settings.parsing import flatten
 from rlref.settings.schema import WandbSettings
 
@@ -85,7 +85,7 @@ def _describe(error: Exception) -> str:
     return f"{type(error).__name__}: {error}".splitlines()[0]
 
 
-class WandbLogger:
+class WandbLogger(AveragingLogger):
     """Sends the periodic rows, each with the means of the episodes since the one before.
 
     wandb's Stop button calls `on_stop`, from another thread. Without one, it sends SIGINT.
@@ -101,7 +101,7 @@ class WandbLogger:
         config: Mapping[str, Any],
         on_stop: Callable[[], None] | None = None,
     ) -> None:
-        self._means = EpisodeMeans()
+        super().__init__()
         self._queue: queue.Queue[dict[str, Any] | int] = queue.Queue(QUEUED_ROWS + 1)
         self._broken, self._mode, self._on_stop = False, mode, on_stop
         self._files: Path | None = None
@@ -181,13 +181,11 @@ class WandbLogger:
             self._broken = True
             log.warning(f"wandb {what}. The run is not affected, and metrics.jsonl has every row.")
 
-    def log(self, step: int, row: Mapping[str, Any]) -> None:
-        if (folded := self._means.fold(row)) is None:
-            return
+    def write(self, step: int, row: dict[str, Any]) -> None:
         if self._queue.qsize() >= QUEUED_ROWS:
             self._give_up("has stalled")
         if not self._broken:
-            self._queue.put_nowait({"step": step, **folded})
+            self._queue.put_nowait({"step": step, **row})
 
     def __enter__(self) -> Self:
         return self

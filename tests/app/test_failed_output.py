@@ -87,7 +87,8 @@ def test_an_os_error_in_the_users_code_keeps_its_traceback(monkeypatch):
 def test_a_log_keeps_its_saved_rows_whichever_way_its_line_endings_are_converted(tmp_path):
     path, size = tmp_path / "metrics.jsonl", 0
     for segment, ending in enumerate([b"\r\n", b"\r\n", b"\n", b"\n"]):
-        file = MetricsFile(path, size)
+        file = MetricsFile(path)
+        file.drop_rows_after(size)
         for step in range(30 * segment, 30 * segment + 30):
             file.log(step, {})
         size = file.sync()

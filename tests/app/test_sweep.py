@@ -8,6 +8,7 @@ import shlex
 import signal
 import weakref
 from contextlib import nullcontext
+from types import SimpleNamespace
 
 import pytest
 import yaml
@@ -220,7 +221,7 @@ def test_wandbs_stop_button_ends_that_job_alone(command, monkeypatch):
     def logger(*arguments):
         if not pressed:
             pressed.append(arguments[-1]())
-        return nullcontext()
+        return nullcontext(SimpleNamespace(log=lambda step, row: None))
 
     monkeypatch.setattr("rlref.runs.run.WandbLogger", logger)
     words = sweep_words("seed=1,2 experiment=a wandb.mode=offline")

@@ -19,7 +19,7 @@ def nothing_leaked():
 @pytest.fixture
 def rss():
     """This process's resident bytes, with all that a run imports before its plan."""
-    import rlref.runs.run  # noqa: F401
+    import rlref.runs.ending  # noqa: F401
 
     gc.collect()
     return psutil.Process().memory_info().rss

@@ -180,7 +180,7 @@ class Process:
     def __init__(self, notes, run_dir, words, pause_step=None, max_file_bytes=0, with_helper=False):
         self._notes = notes
         context = multiprocessing.get_context("forkserver")
-        context.set_forkserver_preload(["rlref.runs.run", "rlref.report.single", __name__])
+        context.set_forkserver_preload(["rlref.runs.ending", "rlref.report.single", __name__])
         words = [*with_quick_defaults(words), f"run_dir={run_dir}"]
         self._process = context.Process(
             target=_command, args=(words, notes, pause_step, max_file_bytes, with_helper)

@@ -4,17 +4,16 @@ import itertools
 import logging
 import os
 import pty
-import re
 import signal
 import sys
 import termios
 from importlib.metadata import version
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import rlref
-from rlref.agents.ppo import agent as ppo
 from rlref.policy.loading import read_policy_file
 from rlref.runs import console, evaluator
 from rlref.runs.invocation import command_line
@@ -96,7 +95,8 @@ def test_a_run_that_never_met_a_reward_says_so(pay, warned, tmp_path, monkeypatc
 
 def test_the_log_stays_valid_json(tmp_path, caplog):
     (tmp_path / "metrics.jsonl").write_text('{"step": 1}\n{"step": 2, "a')
-    file = MetricsFile(tmp_path / "metrics.jsonl", keep_bytes=1000)
+    file = MetricsFile(tmp_path / "metrics.jsonl")
+    file.drop_rows_after(1000)
     file.log(3, {"a": float("nan"), "b": 0.5})
     file.close()
     assert rows(tmp_path) == [{"step": 1}, {"step": 3, "a": None, "b": 0.5}]
@@ -168,21 +168,23 @@ def test_a_policy_that_never_acts_returns_at_the_cap(env, tmp_path, monkeypatch,
     assert "1 cut at the time limit" in caplog.text
 
 
-def show_progress(monkeypatch, seconds_a_call):
-    monkeypatch.setattr(console, "monotonic", lambda: now[0])
-    now = [0]
-    progress = console.ProgressBar(0, 1000)
-    for step, score in zip(range(100, 701, 100), itertools.cycle((1, 2))):
-        now[0] += seconds_a_call
-        progress.log(step, {"episode/return": score})
-        progress.advance(step)
+def new_trainer():
+    return SimpleNamespace(step=0, seconds={"acting": 0, "envs": 0, "learning": 0})
+
+
+def show_progress(seconds_a_call):
+    progress = console.ProgressBar(trainer := new_trainer(), 1000, "")
+    for trainer.step, score in zip(range(100, 701, 100), itertools.cycle((1, 2))):
+        trainer.seconds["envs"] += seconds_a_call
+        progress.log(trainer.step, {"episode/return": score})
+        progress.advance()
     progress.close()
 
 
-def test_plain_lines_off_a_terminal(monkeypatch, caplog, capsys):
+def test_plain_lines_off_a_terminal(caplog, capsys):
     import ipykernel.kernelapp  # noqa: F401 - its being loaded does not make this a notebook
 
-    show_progress(monkeypatch, seconds_a_call=4)
+    show_progress(seconds_a_call=4)
     assert caplog.messages == [
         "step 300 of 1,000: return 1.333, 25 steps/s, 28 s left",
         "step 600 of 1,000: return 1.5, 25 steps/s, 16 s left",
@@ -190,34 +192,21 @@ def test_plain_lines_off_a_terminal(monkeypatch, caplog, capsys):
     assert capsys.readouterr().err == ""
 
 
-def test_an_evaluations_time_is_left_out_of_the_speed(monkeypatch, caplog):
-    monkeypatch.setattr(console, "monotonic", lambda: now)
-    now = 0
-    progress = console.ProgressBar(0, 1000)
-    now = 76
-    progress.leave_out(60)
-    progress.advance(400)
-    assert caplog.messages == ["step 400 of 1,000: return none yet, 25 steps/s, 24 s left"]
+def test_the_logged_speed_is_that_of_training_alone(tmp_path):
+    train(tmp_path, f"{PPO} log.every_steps=200 eval.every_steps=50")
+    first, second = rows(tmp_path, "time/steps_per_second")
+    parts = [f"time/{part}_seconds" for part in ("acting", "envs", "storage", "learning")]
+    seconds = sum(second[part] - first[part] for part in parts)
+    assert second["time/steps_per_second"] == pytest.approx(200 / seconds)
 
 
-def test_the_wait_for_the_first_action_and_update_is_left_out_too(tmp_path, monkeypatch, caplog):
-    clock, waits = [0.0], {"act": 60, "update": 60}
-
-    def slowed(name):
-        method = getattr(ppo.PPO, name)
-
-        def call(*args):
-            clock[0] += waits.pop(name, 0) + (name == "act")
-            return method(*args)
-
-        monkeypatch.setattr(ppo.PPO, name, call)
-
-    slowed("act")
-    slowed("update")
-    monkeypatch.setattr(console, "monotonic", lambda: clock[0])
-    train(tmp_path, "agent=ppo env.num_envs=4 storage.rollout_steps=32 total_steps=256")
-    assert not waits
-    assert set(re.findall(r"(\d+) steps/s", caplog.text)) == {"4"}
+def test_the_wait_for_the_first_action_and_update_is_left_out_of_the_speed(caplog):
+    progress = console.ProgressBar(trainer := new_trainer(), 256, "")
+    for trainer.step in range(4, 257, 4):
+        trainer.seconds["acting"] += 61 if trainer.step == 4 else 1
+        trainer.seconds["learning"] += 60 if trainer.step == 128 else 0
+        progress.advance()
+    assert {message.split(", ")[1] for message in caplog.messages} == {"4 steps/s"}
 
 
 @pytest.mark.parametrize("size", [(24, 100), (0, 0)])
@@ -226,7 +215,7 @@ def test_a_bar_on_a_terminal(size, monkeypatch, caplog):
     termios.tcsetwinsize(theirs, size)
     with open(theirs, "w") as terminal, monkeypatch.context() as patches:
         patches.setattr(sys, "stderr", terminal)
-        show_progress(patches, seconds_a_call=1)
+        show_progress(seconds_a_call=1)
         print("end", file=terminal, flush=True)
         shown = b""
         while b"end" not in shown:
