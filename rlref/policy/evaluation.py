@@ -85,10 +85,10 @@ def play(
     else:
         steps = _step_apart(policy, simulators, protocol)
     played: list[_Played] = []
-    for over in steps:
+    while len(played) < len(protocol.seeds):
         if should_stop():
             return None
-        played += over
+        played += next(steps)
     return Scores(sorted(played))
 
 
@@ -124,8 +124,14 @@ class _Game:
             if value.dtype.kind == "f" and not np.isfinite(value).all():
                 place = self._place()
                 raise NonFiniteError(f"The {part} is NaN or infinite at {place}. Fix the env.")
-        if terminated or outcome.truncated[0] or protocol.cuts(self._length, self._rewardless_steps):
-            return _Played(self._number, self._score, self._length, self._tally.close(0), terminated)
+        if (
+            terminated
+            or outcome.truncated[0]
+            or protocol.cuts(self._length, self._rewardless_steps)
+        ):
+            return _Played(
+                self._number, self._score, self._length, self._tally.close(0), terminated
+            )
         return None
 
 

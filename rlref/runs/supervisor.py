@@ -23,7 +23,11 @@ TICK_SECONDS = 0.01
 class Supervisor:
     def __init__(self, run: Run) -> None:
         self._run, self._trainer, self._settings = run, run.trainer, run.settings
-        self._evaluator, self._watch, self._memory = Evaluator(run), run.spec.watch(), MemoryLimits()
+        self._evaluator, self._watch, self._memory = (
+            Evaluator(run),
+            run.spec.watch(),
+            MemoryLimits(),
+        )
         self._bar = ProgressBar(run.trainer, run.settings.total_steps, run.job.label)
         run.metrics.followers.append(self._bar)
         self._callback = CallbackLogger(run.job.callback) if run.job.callback else None

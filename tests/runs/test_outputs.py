@@ -69,7 +69,7 @@ def test_what_a_finished_run_leaves(with_curve, tmp_path, caplog):
         assert all(row[name] > 0 for row in periodic)
     assert {"train/loss", "train/approx_kl", "train/explained_variance"} <= periodic[-1].keys()
     expected = {
-        "format": 2, "status": "finished", "steps": 100, "updates": 8, "eval_return": 5,
+        "format": 3, "status": "finished", "steps": 100, "updates": 8, "eval_return": 5,
         "parameters": 16 + 18 + 16 + 9, "resumed_from_step": 0, "device": "cpu", "compile": False,
     }  # fmt: skip
     assert {name: summary(tmp_path)[name] for name in expected} == expected
