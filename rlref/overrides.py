@@ -12,7 +12,7 @@ Overrides = Sequence[str] | str | Mapping[str, Any]
 
 RESOLVED_CONFIG = "rlref"
 """Where a job leaves its config in the caller's `wandb.config`, which may then be passed again."""
-_GROUPS = ("agent", "env", "storage", "example")
+GROUPS = ("agent", "env", "storage", "example")
 _FOR_CODE = {
     "env": " Pass a function that makes the env as env_factory.",
     "agent": ' Name a class of your own as {"agent._target_": "module:Class"}.',
@@ -43,7 +43,7 @@ def spell(key: str, value: Any) -> str:
     if isinstance(value, os.PathLike):
         return quoted(uninterpolated(os.fsdecode(value)))
     if isinstance(value, str):
-        return value if key in _GROUPS or key.startswith("hydra/") else quoted(value)
+        return value if key in GROUPS or key.startswith("hydra/") else quoted(value)
     if is_mapping(value):
         items = dict(value).items()
         return "{" + ",".join(f"{name}:{spell(f'{key}.{name}', x)}" for name, x in items) + "}"
@@ -64,9 +64,9 @@ def dotted(tree: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
             yield f"{prefix}{name}", value
 
 
-def as_words(overrides: Overrides, keywords: Mapping[str, Any]) -> list[str]:
+def as_overrides(overrides: Overrides, keywords: Mapping[str, Any]) -> list[str]:
     """The keywords come last, so they win."""
-    words, values = [], dict(dotted(keywords))
+    listed, values = [], dict(dotted(keywords))
     if is_mapping(overrides):
         tree = {name: x for name, x in dict(overrides).items() if name != RESOLVED_CONFIG}  # type: ignore[arg-type]
         values = dict(dotted(tree)) | values
@@ -76,5 +76,8 @@ def as_words(overrides: Overrides, keywords: Mapping[str, Any]) -> list[str]:
             f'Give settings as keywords, a dict, or a list such as ["agent=ppo"], and not as '
             f"{overrides!r:.80}.",
         )
-        words = split_arguments(overrides)  # type: ignore[arg-type]
-    return words + [f"{key}={spell(key, value)}" for key, value in values.items()]
+        listed = split_arguments(overrides)  # type: ignore[arg-type]
+    return listed + [f"{key}={spell(key, value)}" for key, value in values.items()]
+
+
+as_words = as_overrides

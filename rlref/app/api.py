@@ -4,7 +4,6 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import yaml
 from omegaconf import DictConfig, OmegaConf
 
 from rlref.app.random_state import keeping_random_state
@@ -13,10 +12,10 @@ from rlref.config.request import Request, parse_request
 from rlref.config.resolve import resolve
 from rlref.envs.children import leave_if_worker
 from rlref.errors import RlrefError, refuse_if
-from rlref.overrides import Overrides, as_words
+from rlref.overrides import Overrides, as_overrides
 from rlref.runs.callback import Callback
 from rlref.runs.console import show_messages
-from rlref.runs.folder import TrainResult
+from rlref.runs.folder import TrainResult, config_text
 from rlref.runs.job import Job
 from rlref.runs.start import run_job
 from rlref.settings.rules import to_config
@@ -42,7 +41,7 @@ def train(
         callback is not None and not callable(callback),
         f"callback must be one function that takes the progress, not {callback!r:.80}.",
     )
-    request = parse_request(as_words(overrides, settings))
+    request = parse_request(as_overrides(overrides, settings))
     if request.multirun or request.show:
         raise RlrefError("rlref.train trains one run. Use a loop in Python, or the command's -m.")
     job, home = Job(env_factory, callback=callback), Path.cwd()
@@ -51,14 +50,14 @@ def train(
     return result.with_origin(home, env_factory)
 
 
-def train_command(words: list[str]) -> int:
+def train_command(arguments: list[str]) -> int:
     leave_if_worker()
-    job, request = Job(), parse_request(words)
+    job, request = Job(), parse_request(arguments)
     config = compose(request)
     if request.show == "hydra":
         print(OmegaConf.to_yaml({"hydra": config.hydra}), end="")
     elif request.show:
-        print(yaml.safe_dump(to_config(_resolved(config)), sort_keys=False), end="")
+        print(config_text(to_config(_resolved(config))), end="")
     elif request.multirun or asks_for_sweep(config):
         from rlref.sweeps.sweep import run_sweep
 
@@ -83,10 +82,10 @@ def _resolved(config: DictConfig, env_factory: Callable[..., Any] | None = None)
 
 
 def _refuse_sweep_settings(request: Request, config: DictConfig) -> None:
-    words = [word for word in request.overrides if word.lstrip("+").startswith("hydra")]
-    if "hydra.mode=RUN" in words:  # one run from a file that holds a sweep
-        words.remove("hydra.mode=RUN")
+    idle = [each for each in request.overrides if each.lstrip("+").startswith("hydra")]
+    if "hydra.mode=RUN" in idle:  # one run from a file that holds a sweep
+        idle.remove("hydra.mode=RUN")
     elif asks_for_sweep(config) or config.hydra.sweeper.get("params"):
-        words.append("The config's sweep")
-    if words:
-        raise RlrefError(f"{words[0]} would have no effect on a single run. For a sweep, add -m.")
+        idle.append("The config's sweep")
+    if idle:
+        raise RlrefError(f"{idle[0]} would have no effect on a single run. For a sweep, add -m.")

@@ -18,13 +18,14 @@ from hydra.types import RunMode
 from omegaconf import MISSING, DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from rlref.config.conf_files import GROUPS, YamlSource, read_yaml
+from rlref.config.conf_files import YamlSource, read_yaml
 from rlref.config.request import Request
 from rlref.errors import RlrefError, missing_extra, refuse_if
 from rlref.formats.keys import drop_removed
+from rlref.overrides import GROUPS
 from rlref.runs.folder import RunFolder
 from rlref.runs.recipes import CONF
-from rlref.settings.parsing import all_keys, flatten, is_section, unflatten
+from rlref.settings.parsing import all_keys, flatten, unflatten
 from rlref.settings.schema import Flat
 
 
@@ -55,7 +56,7 @@ def open_hydra(request: Request) -> Iterator[Callable[[list[str], RunMode], Dict
         _SearchPath.path, name = "", "_user_config" if request.config_file else "config"
         yield partial(state.config_loader().load_configuration, name)
     except (HydraException, OmegaConfBaseException, RecursionError) as error:
-        raise _reworded(error) from None
+        raise reworded(error) from None
     finally:
         state.hydra = outer
 
@@ -86,7 +87,7 @@ def _whole_config(file: Path) -> dict[str, Any]:
     return content | {"defaults": ["config", *added, *overrides, "_self_"]}
 
 
-def _reworded(error: BaseException) -> RlrefError:
+def reworded(error: BaseException) -> RlrefError:
     causes = [error]
     while cause := causes[-1].__cause__ or causes[-1].__context__:
         if isinstance(cause, RlrefError):
@@ -97,8 +98,8 @@ def _reworded(error: BaseException) -> RlrefError:
         files = " or ".join(map(str, dict.fromkeys(YamlSource.with_defaults)))
         text = f"{files} includes itself through `defaults`." if files else "A value is too deep."
     elif isinstance(error, OverrideParseException):
-        word = error.override.lstrip("+")[:200]
-        text = f"Cannot read '{word}'. Put the value in quotes: \"key='value'\"."
+        override = error.override.lstrip("+")[:200]
+        text = f"Cannot read '{override}'. Put the value in quotes: \"key='value'\"."
     elif match := re.search(r"Ambiguous value for argument '\+*(.*)'", text):
         text = (
             f"{match[1]} lists several values. To sweep over them, add -m (and leave out --cfg "
@@ -131,5 +132,6 @@ def chosen_settings(config: DictConfig) -> Flat:
     tree: Any = OmegaConf.to_container(config)
     flat = flatten({name: value for name, value in tree.items() if name != "hydra"})
     # A heading with nothing beneath it, such as `eval:`, is null in YAML.
-    empty = {key for key in flat.keys() - all_keys() if flat[key] is None and is_section(key)}
+    headings = {key.rpartition(".")[0] for key in all_keys()}
+    empty = {key for key in flat.keys() & headings if flat[key] is None}
     return {key: value for key, value in flat.items() if value != MISSING and key not in empty}

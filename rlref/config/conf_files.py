@@ -1,21 +1,23 @@
 """Finding and reading YAML files, the built-in ones and the user's."""
 
-import codecs
 import os
 import re
 from collections.abc import Iterator
+from math import inf
 from pathlib import Path
 from typing import Any, ClassVar
 
+import charset_normalizer
 import yaml
 from hydra.plugins.config_source import ConfigResult, ConfigSource
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from rlref.errors import RlrefError, did_you_mean, refuse_if
+from rlref.overrides import GROUPS
 from rlref.runs.recipes import CONF
 
-GROUPS = ("agent", "env", "storage", "example")
+ENCODINGS = ["utf_8", "utf_16", "cp1252", "latin_1"]
 TEXT_KEYS = (
     "agent.name", "env.id", "env.name", "experiment", "hydra.run.dir", "hydra.sweep.dir",
     "init_from", "resume", "run_dir", "wandb.entity", "wandb.group", "wandb.project",
@@ -29,19 +31,16 @@ def options(group: str, folders: list[Path]) -> list[str]:
 
 
 def read_yaml(path: Path) -> tuple[dict[str, Any], str]:
-    """The settings and the text, which an editor may have saved as UTF-16 or Windows-1252."""
+    """The settings and the text, whose first comments Hydra reads."""
     too_large = (
         f"{path} is beyond the limits of a config file: {MAX_BYTES:,} bytes, {MAX_DEPTH} levels, "
         f"and {MAX_VALUES:,} values once its aliases are expanded."
     )
     try:
         refuse_if(path.stat().st_size > MAX_BYTES, too_large)
-        content = path.read_bytes()
-        is_wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        try:
-            text = content.decode("utf-16" if is_wide else "utf-8-sig")
-        except UnicodeDecodeError:
-            text = content.decode("cp1252", errors="replace")
+        # The first that can decode it: a config has too little prose for a guess by statistics.
+        readings = charset_normalizer.from_path(path, threshold=inf, cp_isolation=ENCODINGS)
+        text = str(min(readings, key=lambda reading: ENCODINGS.index(reading.encoding)))
         text = "\n".join(text.rstrip("\x1a").replace("\xa0", " ").splitlines()) + "\n"
         root, marked = yaml.compose(text, yaml.SafeLoader), {}
         refuse_if(root is None or not root.value, f"{path} holds no settings. Was it saved?")
@@ -79,6 +78,10 @@ def _is_text(keys: tuple[str, ...], value: str) -> bool:
     if not all(name.isidentifier() and "kwargs" not in name for name in keys):
         return False
     return dotted in (*TEXT_KEYS, "name") or re.fullmatch(r"0\d+", value) is not None
+
+
+def _letters(name: str) -> str:
+    return re.sub(r"[\W_]", "", name.lower())
 
 
 class YamlSource(ConfigSource):
@@ -121,11 +124,10 @@ class YamlSource(ConfigSource):
         """The file that `name` means. An env may also be an id or a game, and have no file."""
         known, name = options(group, self.folders), name.removesuffix(".yaml")
         for option in known:
-            if len({re.sub(r"[\W_]", "", text.lower()) for text in (option, name)}) == 1:
+            if _letters(option) == _letters(name):
                 return self._file(f"{group}/{option}")
-        for file in (
-            folder / group / f"{name.removesuffix('.yml')}.yml" for folder in self.folders
-        ):
+        for folder in self.folders:
+            file = folder / group / f"{name.removesuffix('.yml')}.yml"
             refuse_if(os.path.isfile(file), f"Hydra reads only .yaml files: rename {file}.")
         close, choices = did_you_mean(name, known), f" The choices are {', '.join(known)}."
         refuse_if(group != "env", f"There is no {group}={name}.{close or choices}")

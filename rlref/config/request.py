@@ -11,9 +11,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NoReturn, get_args
 
-from rlref.config.conf_files import GROUPS, TEXT_KEYS, options
+from rlref.config.conf_files import TEXT_KEYS, options
 from rlref.errors import RlrefError, did_you_mean, refuse_if
-from rlref.overrides import as_words, quoted
+from rlref.overrides import GROUPS, as_overrides, quoted
 from rlref.paths import split_arguments, user_path
 from rlref.runs.recipes import CONF
 from rlref.settings.parsing import OPEN_KEYS, all_keys, unknown_key
@@ -24,12 +24,16 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Request:
-    words: list[str]  # as typed
+    arguments: list[str]  # as typed
     overrides: list[str]
     multirun: bool
     config_dirs: list[Path]
     config_file: Path | None  # a whole config of the user's
     show: str | None  # --cfg
+
+    @property
+    def words(self) -> list[str]:
+        return self.arguments
 
 
 class _Parser(argparse.ArgumentParser):
@@ -62,8 +66,8 @@ def _parser(command: str) -> argparse.ArgumentParser:
 
 
 def parse_request(arguments: Sequence[str] | str, command: str = "train") -> Request:
-    words = [plain for word in split_arguments(arguments) for plain in _from_wandb_agent(word)]
-    args = _parser(command).parse_intermixed_args(words)
+    typed = [plain for each in split_arguments(arguments) for plain in _from_wandb_agent(each)]
+    args = _parser(command).parse_intermixed_args(typed)
     named = (args.config_path or []) + (args.config_dir or [])
     folders = [folder for name in named if (folder := user_path(name).resolve()) != CONF]
     for folder in folders:
@@ -78,19 +82,19 @@ def parse_request(arguments: Sequence[str] | str, command: str = "train") -> Req
         folders.append(file.parent)  # for the files that it names
     for folder in folders:
         _refuse_what_hydra_would_ignore(folder)
-    overrides = [translate(word, folders, args.multirun) for word in args.overrides]
-    return Request(words, overrides, args.multirun, folders, file, args.cfg)
+    overrides = [translate(override, folders, args.multirun) for override in args.overrides]
+    return Request(typed, overrides, args.multirun, folders, file, args.cfg)
 
 
-def _from_wandb_agent(word: str) -> list[str]:
+def _from_wandb_agent(argument: str) -> list[str]:
     """It writes `--key=value`, and its values as Python prints them: None, [64, 64], {'a': 1}."""
-    match = re.fullmatch(r"(?s)(--)?([a-zA-Z][\w./]*)=(.*)", word)
+    match = re.fullmatch(r"(?s)(--)?([a-zA-Z][\w./]*)=(.*)", argument)
     if not match or match[2] == "cfg" or not (match[1] or "WANDB_SWEEP_ID" in os.environ):
-        return [word]
+        return [argument]
     _, key, text = match.groups()
     if text == "None" or text.startswith(("[", "{")):
         with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-            return as_words({key: ast.literal_eval(text)}, {})
+            return as_overrides({key: ast.literal_eval(text)}, {})
     return [f"{key}={text}"]
 
 
@@ -120,20 +124,21 @@ def _refuse_what_hydra_would_ignore(folder: Path) -> None:
         )
 
 
-def translate(word: str, folders: list[Path], multirun: bool) -> str:
-    key, equals, value = word.lstrip("+~").partition("=")
-    prefix = word[: len(word) - len(word.lstrip("+~"))]
-    refuse_if("~" in prefix, f"'{word}' is not a setting. Set it to null: {key}=null.")
-    refuse_if(not (equals and key), f"'{word}' is not a setting. Write key=value, with no spaces.")
+def translate(override: str, folders: list[Path], multirun: bool) -> str:
+    """One override as people type it, spelt so that Hydra takes it to mean the same."""
+    left, equals, value = override.partition("=")
+    key = left.lstrip("+~")
+    prefix = left.removesuffix(key)
+    refuse_if("~" in prefix, f"'{override}' is not a setting. Set it to null: {key}=null.")
+    if not (equals and key):
+        raise RlrefError(f"'{override}' is not a setting. Write key=value, with no spaces.")
     key = "run_dir" if key == "hydra.run.dir" else key
     if (key, value) == ("hydra/launcher", "submitit_slurm"):
         value = "slurm"  # the same launcher, set up to requeue
     is_literal = re.match(r"['\"]|null$|(choice|glob|range|sort|shuffle)\(", value)
     if key in GROUPS:
         names = [name.strip() for name in value.split(",")]
-        names = [
-            name if re.fullmatch(r"(?a)[a-zA-Z][\w/:.-]*", name) else quoted(name) for name in names
-        ]
+        names = [x if re.fullmatch(r"(?a)[a-zA-Z][\w/:.-]*", x) else quoted(x) for x in names]
         return f"{key}={value if is_literal else ','.join(names)}"
     if files := options(key, folders) if re.fullmatch(r"\w[\w/-]{,99}", key) else []:
         refuse_if(

@@ -1,6 +1,7 @@
 """From what the user chose to complete settings: the recipe or a saved run, then the choices."""
 
 import logging
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ from rlref.errors import RlrefError, refuse_if
 from rlref.plugins import import_subclass, is_import_path
 from rlref.runs.continuation import resumed_config
 from rlref.runs.job import planned_folder
-from rlref.runs.recipes import Recipes, current_recipes, recipe_values, recipes_at
+from rlref.runs.recipes import current_recipes, recipe_values, recipes_at
 from rlref.settings import trust
 from rlref.settings.identity import OPERATIONAL, is_among, result_settings
 from rlref.settings.kinds import find_agent
@@ -28,73 +29,88 @@ from rlref.settings.schema import AgentSettings, Flat, Settings
 
 log = logging.getLogger(__name__)
 
-_NETWORK_KEYS = (
-    "agent.torso",
-    "agent.hidden",
-    "agent.activation",
-    "agent.layer_norm",
-    "agent.shared",
-)
+_NETWORK_KEYS = ("torso", "hidden", "activation", "layer_norm", "shared")
+
+
+@dataclass
+class _Choices:
+    agent: type[AgentSettings]
+    values: Flat  # what the user set, and what the env has shown
+    waiting: Flat  # values with a ${...} that only the recipe can fill in
+    typed: set[str]
+
+    def over(self, beneath: Flat) -> Settings:
+        flat = beneath | self.values
+        if self.waiting:
+            known = flatten(to_tree(parse_settings(unflatten(flat), self.agent)))
+            flat |= _interpolate(self.waiting, known)[0]
+        return fit_to_choices(parse_settings(unflatten(flat), self.agent), self.typed)
 
 
 def resolve(chosen: Flat, env_factory: Any = None, parent: Path | None = None) -> Settings:
     """`chosen` holds only what the user set. A sweep's jobs live in `parent`."""
-    from rlref.envs.identify import identify
-    from rlref.envs.suites import preset_of, with_game_in_id
+    from rlref.envs.suites import with_game_in_id
 
-    typed, (chosen, waiting) = set(chosen), _interpolate(chosen, {})
+    chosen, waiting = _interpolate(chosen, {})
     chosen = with_game_in_id(chosen)
-    typed &= {*chosen, *waiting}
-    saved = resumed_config(chosen) if chosen.get("resume") is not None else {}
-    kind = (saved or chosen).get("agent.kind", "ppo")
     trust.remember_choices(chosen)
-    _require_trusted(saved, chosen)
-    agent = find_agent(kind)
-    chosen = parse_choices(chosen, typed, kind, agent)
-
-    def over(beneath: Flat) -> Settings:
-        flat = beneath | chosen
-        if waiting:
-            known = flatten(to_tree(parse_settings(unflatten(flat), agent)))
-            flat |= _interpolate(waiting, known, must=True)[0]
-        return fit_to_choices(parse_settings(unflatten(flat), agent), typed)
-
-    def under(recipes: Recipes) -> Flat:
-        preset = preset_of(chosen["env.id"])
-        flat = recipe_values(recipes, agent, {"agent.kind": kind} | chosen, preset, tuned_for)
-        kinds = {"agent.name": kind, "agent.kind": kind, "storage.kind": agent.storage_kind}
-        return flat | kinds | implied
-
-    if saved:
-        for key in ("env.suite", "env.action_mask", "env.batched"):
-            if chosen.get(key) == "auto":
-                del chosen[key]
-        if saved.get("env.game") and (chosen.get("env.id") or chosen.get("env.game")):
-            chosen |= identify(chosen, None, agent)[0]
-        chosen["run_dir"] = saved["run_dir"]
-        settings = over(saved)
-    else:
-        implied = switched_off(chosen, agent) | agent.implied(chosen)
-        found, tuned_for = identify(chosen, env_factory, agent)
-        chosen |= found
-        implied |= _masks_for_subclass(chosen)
-        implied |= _network_of_initial_policy(chosen, kind, agent)
-        settings = over(today := under(current_recipes(kind, agent)))
-        folder = planned_folder(settings, parent)
-        try:
-            then = under(recipes_at(folder, settings))
-        except (LookupError, TypeError, AttributeError, ValueError):
-            raise RlrefError(f"The recipes in run.json for {folder} are damaged.") from None
-        if changes := _changes(today, then):
-            _require_trusted(changes, chosen)
-            settings = _announce(over(today | changes), settings, folder)
+    saved = resumed_config(chosen) if chosen.get("resume") is not None else {}
+    trust.require_trusted(saved, chosen)
+    kind = (saved or chosen).get("agent.kind", "ppo")
+    agent, typed = find_agent(kind), {*chosen, *waiting}
+    values = parse_choices(chosen, typed, kind, agent) | {"agent.kind": kind}
+    choices = _Choices(agent, values, waiting, typed)
+    settings = _resumed_run(choices, saved) if saved else _new_run(choices, env_factory, parent)
     check_settings(settings, typed)
     return settings
 
 
-def _require_trusted(saved: Flat, chosen: Flat) -> None:
-    if chosen.get("trust_code") is not True:
-        trust.require_trusted({key: value for key, value in saved.items() if key not in chosen})
+def _resumed_run(choices: _Choices, saved: Flat) -> Settings:
+    from rlref.envs.identify import identify
+
+    chosen = choices.values
+    for key in ("env.suite", "env.action_mask", "env.batched"):
+        if chosen.get(key) == "auto":  # the run has found out
+            del chosen[key]
+    if saved.get("env.game") and (chosen.get("env.id") or chosen.get("env.game")):
+        chosen |= identify(chosen, None, choices.agent)[0]
+    chosen["run_dir"] = saved["run_dir"]
+    return choices.over(saved)
+
+
+def _new_run(choices: _Choices, env_factory: Any, parent: Path | None) -> Settings:
+    """Under today's recipe, unless its folder or experiment was begun under another."""
+    from rlref.envs.identify import identify
+    from rlref.envs.suites import preset_of
+
+    agent, chosen = choices.agent, choices.values
+    implied = {"agent.name": chosen["agent.kind"], "storage.kind": agent.storage_kind}
+    implied |= switched_off(chosen, agent) | agent.implied(chosen)
+    found, tuned_for = identify(chosen, env_factory, agent)
+    chosen |= found
+    implied |= _masks_for_subclass(chosen)
+    implied |= _network_of_initial_policy(chosen, agent)
+    env = preset_of(chosen["env.id"]), tuned_for
+    today = recipe_values(current_recipes(chosen["agent.kind"], agent), agent, chosen, *env)
+    settings = choices.over(today | implied)
+
+    folder = planned_folder(settings, parent)
+    try:
+        then = recipe_values(recipes_at(folder, settings), agent, chosen, *env)
+    except (LookupError, TypeError, AttributeError, ValueError):
+        raise RlrefError(f"The recipes in run.json for {folder} are damaged.") from None
+    changes = {
+        key: value
+        for key, value in then.items()
+        # Logging, saving and hardware follow the release.
+        if today.get(key) != value and (key == "eval.every_steps" or not is_among(key, OPERATIONAL))
+    }
+    if folder is None or not changes:
+        return settings
+    trust.require_trusted(changes, chosen)
+    earlier = choices.over(today | changes | implied)
+    _announce(earlier, settings, folder.parent if settings.run_dir is None else folder)
+    return earlier
 
 
 def _masks_for_subclass(chosen: Flat) -> Flat:
@@ -114,44 +130,35 @@ def _masks_for_subclass(chosen: Flat) -> Flat:
     return {"env.action_mask": False}
 
 
-def _network_of_initial_policy(chosen: Flat, kind: str, agent: type[AgentSettings]) -> Flat:
+def _network_of_initial_policy(chosen: Flat, agent: type[AgentSettings]) -> Flat:
     """A policy's weights fit only the network that it was trained with, whatever today's recipe."""
     if chosen.get("init_from") is None:
         return {}
     from rlref.policy.loading import read_policy_file  # brings in torch
 
     try:
-        saved = flatten({"agent": read_policy_file(chosen["init_from"])[0]["agent"]})
+        saved = read_policy_file(chosen["init_from"])[0]["agent"]
     except RlrefError:  # reported when the run starts, unless it needs the file no more
         return {}
-    saved.setdefault("agent.board_codes", 0)  # not saved without boards
-    keys = _NETWORK_KEYS if saved.get("agent.kind") == kind else ()
+    names = _NETWORK_KEYS if saved.get("kind") == chosen["agent.kind"] else ()
     return {
-        key: saved[key]
-        for key in ("agent.boards", "agent.board_codes", *keys)
-        if key in saved and key in entries_for(agent) and not is_import_path(saved[key])
+        f"agent.{name}": saved[name]
+        for name in saved.keys() & {"boards", "board_codes", *names}
+        if f"agent.{name}" in entries_for(agent) and not is_import_path(saved[name])
     }
 
 
-def _changes(today: Flat, then: Flat) -> Flat:
-    """Logging, saving and hardware follow the release."""
-    keys = [key for key in then if key == "eval.every_steps" or not is_among(key, OPERATIONAL)]
-    return {key: then[key] for key in keys if today.get(key) != then[key]}
-
-
-def _announce(settings: Settings, today: Settings, folder: Path | None) -> Settings:
-    then, now = (result_settings(to_config(each)) for each in (settings, today))
+def _announce(earlier: Settings, today: Settings, place: Path) -> None:
+    then, now = result_settings(to_config(earlier)), result_settings(to_config(today))
     if keys := [key for key in then | now if then.get(key) != now.get(key)]:
-        place = folder.parent if folder and settings.run_dir is None else folder
         log.warning(
             f"{place} was begun under an earlier recipe, and goes on under it ({', '.join(keys)} "
             "would differ). For today's recipe, choose a new experiment or run_dir."
         )
-    return settings
 
 
-def _interpolate(values: Flat, known: Flat, must: bool = False) -> tuple[Flat, Flat]:
-    """Resolves each ${...}. Returns apart those that need a value from the recipe."""
+def _interpolate(values: Flat, known: Flat) -> tuple[Flat, Flat]:
+    """Resolves each ${...}. Until the other settings are `known`, returns apart those that fail."""
     resolved, waiting = dict(values), {}
     for key in [key for key, value in values.items() if "${" in str(value)]:
         try:
@@ -159,6 +166,6 @@ def _interpolate(values: Flat, known: Flat, must: bool = False) -> tuple[Flat, F
             is_config = OmegaConf.is_config(value)
             resolved[key] = OmegaConf.to_container(value, resolve=True) if is_config else value
         except OmegaConfBaseException as error:
-            refuse_if(must, f"{key}={values[key]}: {str(error).splitlines()[0]}.")
+            refuse_if(known, f"{key}={values[key]}: {str(error).splitlines()[0]}.")
             waiting[key] = resolved.pop(key)
     return resolved, waiting

@@ -6,6 +6,7 @@ A file is upgraded as it is read, so all other code knows today's format alone.
 import json
 import logging
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -48,16 +49,24 @@ def upgrade_run(run: State, file: Path) -> State:
     if number < 3 and "recipes" not in run:  # format 1 recorded none, and had those of its release
         run["recipes"] = json.loads(Path(__file__).with_name("format_1_recipes.json").read_bytes())
     if number < 3:
-        _recipes_2_to_3(run["recipes"])
+        _recipes_2_to_3(run["recipes"], file.with_name("config.yaml"))
     return run | {"format": FORMAT}
 
 
-def _recipes_2_to_3(recipes: State) -> None:
+def _recipes_2_to_3(recipes: State, config_file: Path) -> None:
     for name, defaults in recipes.items():
         if name.startswith("defaults/"):  # a run of format 2 may have taken over those of format 1
             recipes[name] = keys.ADDED | defaults
     # A user's torso got a board as a flat vector.
-    recipes["suite"]["vector"]["when"] = {"agent.torso=*[.:]*": {"agent": {"boards": False}}}
+    when: State = {"agent.torso=*[.:]*": {"agent": {"boards": False}}}
+    with suppress(OSError, yaml.YAMLError, TypeError, KeyError):  # reported when it is needed
+        config = yaml.safe_load(config_file.read_bytes())
+        # A subclass that overrode act, observe or update got no mask unless it asked.
+        if (subclass := config["agent"]["_target_"]) and not config["env"]["action_mask"]:
+            run = f"agent._target_={subclass} env.id={config['env']['id']}"
+            when[run.lower()] = {"env": {"action_mask": False}}
+    for suite in recipes["suite"].values():
+        suite["when"] = when
 
 
 def upgrade_summary(summary: State) -> State:

@@ -48,22 +48,18 @@ def _checksum(weights: Mapping[str, np.ndarray]) -> int:
     return checksum
 
 
-def _settings_in_effect(policy: Policy) -> dict[str, Any]:
-    """As in config.yaml, so that a resumed run writes the same bytes as an unbroken one."""
-    tree = {"agent": to_tree(policy.agent), "env": to_tree(policy.maker.settings)}
-    return in_effect(tree, type(policy.agent))
-
-
 def policy_to_bytes(policy: Policy, step: int, eval_return: float | None = None) -> bytes:
     weights = weights_of(policy.network)
     require_finite(weights)
+    settings = {"agent": to_tree(policy.agent), "env": to_tree(policy.maker.settings)}
     description = {
         "format": FORMAT,
         "version": __version__,
         "step": step,
         "eval_return": eval_return,
         "crc32": _checksum(weights),
-        **_settings_in_effect(policy),
+        # As in config.yaml, so that a resumed run writes the same bytes as an unbroken one.
+        **in_effect(settings, type(policy.agent)),
         "eval_max_episode_steps": policy.max_episode_steps,
         "observation_space": space_to_json(policy.observation_space),
         "action_space": space_to_json(policy.action_space),
@@ -141,10 +137,9 @@ def load_policy(
         env_factory, trust_code = env_factory or trained_with["env_factory"], True
     path = fspath(path)
     description, weights = read_policy_file(path)
-    if not trust_code:  # the env's turn comes when it is made, and the optimiser is never needed
-        require_trusted(
-            {f"agent.{name}": description["agent"].get(name) for name in ("kind", "torso")}
-        )
+    # The env's turn comes when it is made, and acting needs no agent class or optimiser.
+    needed = {f"agent.{name}": description["agent"].get(name) for name in ("kind", "torso")}
+    require_trusted(needed, {"trust_code": bool(trust_code)})
     kind = find_agent(description["agent"].get("kind"))
     try:
         agent = parse(kind, description["agent"], "agent.")

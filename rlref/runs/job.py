@@ -101,7 +101,3 @@ def leaving_nothing_empty(folder: Path) -> Iterator[None]:
         for path in new:
             with suppress(OSError):
                 path.rmdir()
-
-
-def new_run_folder(settings: Settings) -> Path:
-    return new_folder(f"{agent_and_env(settings)}-seed{settings.seed}")

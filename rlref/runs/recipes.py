@@ -10,7 +10,7 @@ from typing import Any
 
 import yaml
 
-from rlref.errors import RlrefError, refuse_if
+from rlref.errors import refuse_if
 from rlref.runs.folder import RunFolder
 from rlref.runs.job import agent_and_env
 from rlref.settings.kinds import agent_kinds
@@ -58,10 +58,7 @@ def recipes_at(path: Path | None, settings: Settings) -> Recipes:
     namesakes = [other for other in beside if other.name.startswith(agent_and_env(settings))]
     for folder in map(RunFolder, [path, *namesakes, *beside]):
         if folder.holds_run:
-            recorded = folder.read_identity().get("recipes")
-            if not isinstance(recorded, dict):
-                raise RlrefError(f"{folder.identity_file} is damaged. Restore it from a copy.")
-            return current | recorded
+            return current | folder.read_identity()["recipes"]
     return current
 
 
@@ -71,7 +68,7 @@ def recipe_values(
     """Defaults, then the suite, then each family's files for the suite, the preset and the env."""
     kind, suite = chosen["agent.kind"], chosen["env.suite"]
     recipe, family = chosen.get("recipe", "fast"), chosen.get("agent.family", agent.family)
-    places = [suite, *[preset] * (suite == "vector"), env]
+    places = [suite, preset, env] if suite == "vector" else [suite, env]
     if recipe == "general":
         recipe, places = "fast", places[:-1]
     flat = dict(recipes[f"defaults/{kind}"])
@@ -80,7 +77,8 @@ def recipe_values(
         families = [kind]
     else:  # a family such as rainbow lies over the recipe of the kind that this one extends
         bases = [name for name, base in agent_kinds().items() if issubclass(agent, base)]
-        families = bases if family else [kind] * (recipe != "fast")
+        own = [] if recipe == "fast" else [kind]  # which is refused below
+        families = bases if family else own
     for name in dict.fromkeys(filter(None, [*families, family])):
         files = recipes.get(f"recipe/{recipe}/{name}", {})
         choices = [key.rpartition("/")[2] for key in recipes if key.startswith("recipe/fast/")]
@@ -97,4 +95,4 @@ def recipe_values(
             pairs = (condition.split("=") for condition in conditions.split())
             if all(fnmatchcase(str(known.get(key)).lower(), pattern) for key, pattern in pairs):
                 flat |= flatten(numbers)
-    return {key: value for key, value in flat.items() if key in entries_for(agent)}
+    return {key: flat[key] for key in entries_for(agent) if key in flat}

@@ -4,6 +4,7 @@ import sys
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import Field, asdict, fields, is_dataclass
 from functools import cache
+from operator import ge, gt, le
 from types import NoneType, UnionType
 from typing import Any, Literal, TypeVar, Union, get_args, get_origin
 
@@ -17,7 +18,8 @@ from rlref.units import parse_bytes
 T = TypeVar("T")
 
 OPEN_KEYS = ("env.kwargs", "env.eval_kwargs", "agent.kwargs", "agent.optimizer_kwargs")
-_TYPE_WORDS = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
+_TYPE_NAMES = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
+_BOUNDS = (("low", "at least", ge), ("above", "above", gt), ("high", "at most", le))
 
 
 def flatten(tree: Mapping[str, Any], prefix: str = "") -> Flat:
@@ -32,14 +34,18 @@ def flatten(tree: Mapping[str, Any], prefix: str = "") -> Flat:
     return flat
 
 
+def put(tree: dict[str, Any], path: list[str], value: Any) -> None:
+    for section in path[:-1]:
+        if not isinstance(tree.get(section), dict):
+            tree[section] = {}
+        tree = tree[section]
+    tree[path[-1]] = value
+
+
 def unflatten(flat: Flat) -> dict[str, Any]:
     tree: dict[str, Any] = {}
     for dotted, value in flat.items():
-        *sections, name = dotted.split(".")
-        node = tree
-        for section in sections:
-            node = node.setdefault(section, {})
-        node[name] = value
+        put(tree, dotted.split("."), value)
     return tree
 
 
@@ -65,13 +71,7 @@ def walk(section: type, prefix: str = "") -> Iterator[tuple[str, Field[Any]]]:
 
 def entries_for(agent: type[AgentSettings]) -> dict[str, Field[Any]]:
     """Every key of a run whose agent has this class of settings."""
-    kind: type = agent
-    return _entries(kind, agent.storage_kind)
-
-
-@cache
-def _entries(agent: type, storage_kind: str) -> dict[str, Field[Any]]:
-    storage = storage_kinds()[storage_kind]
+    storage = storage_kinds()[agent.storage_kind]
     return dict([*walk(Settings), *walk(agent, "agent."), *walk(storage, "storage.")])
 
 
@@ -79,10 +79,6 @@ def _entries(agent: type, storage_kind: str) -> dict[str, Field[Any]]:
 def all_keys() -> tuple[str, ...]:
     """Of all the built-in agents."""
     return tuple({name: None for agent in agent_kinds().values() for name in entries_for(agent)})
-
-
-def is_section(dotted: str) -> bool:
-    return any(other.startswith(dotted + ".") for other in all_keys())
 
 
 def unknown_key(dotted: str, known: Sequence[str]) -> RlrefError:
@@ -169,8 +165,8 @@ def parse_value(dotted: str, value: Any, entry: Field[Any]) -> Any:
     try:
         converted = _convert(value, entry.type)
     except ValueError:
-        words = [get_args(k) for k in _alternatives(entry.type) if get_origin(k) is Literal]
-        hint = did_you_mean(str(value), map(str, sum(words, ())))
+        literals = [option for option in _alternatives(entry.type) if get_origin(option) is Literal]
+        hint = did_you_mean(str(value), [str(x) for option in literals for x in get_args(option)])
         shown = "null" if value is None else value
         raise RlrefError(
             f"{dotted}={shown} is not valid: give {describe(entry.type)}.{hint}"
@@ -186,7 +182,7 @@ def describe(kind: Any) -> str:
         return " or ".join(map(str, get_args(kind)))
     if get_origin(kind) in (tuple, list):
         return "a list such as [64,64]" if get_args(kind)[0] is int else "a list"
-    return "null" if kind is NoneType else _TYPE_WORDS.get(kind, "a mapping")
+    return "null" if kind is NoneType else _TYPE_NAMES.get(kind, "a mapping")
 
 
 def _alternatives(kind: Any) -> tuple[Any, ...]:
@@ -230,12 +226,7 @@ def _check_range(dotted: str, value: Any, limits: Mapping[str, Any]) -> None:
         for item in value:
             _check_range(dotted, item, limits)
     elif type(value) in (int, float):
-        low, above, high = (limits.get(name) for name in ("low", "above", "high"))
-        if (
-            (low is not None and value < low)
-            or (above is not None and value <= above)
-            or (high is not None and value > high)
-        ):
-            bounds = (("at least", low), ("above", above), ("at most", high))
-            wanted = " and ".join(f"{word} {bound}" for word, bound in bounds if bound is not None)
+        bounds = [(text, test, limits[name]) for name, text, test in _BOUNDS if name in limits]
+        if not all(test(value, bound) for _, test, bound in bounds):
+            wanted = " and ".join(f"{text} {bound}" for text, _, bound in bounds)
             raise RlrefError(f"{dotted}={value} is out of range: it must be {wanted}.")

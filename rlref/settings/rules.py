@@ -13,7 +13,7 @@ from rlref.settings.schema import AgentSettings, Flat, Section, Settings
 def idle_keys(flat: Flat, agent: type[AgentSettings]) -> dict[str, str]:
     """The keys that have no effect under these settings, each with what it would need."""
     return {
-        dotted: needs.words
+        dotted: needs.text
         for dotted, entry in entries_for(agent).items()
         if dotted in flat and (needs := entry.metadata.get("needs")) and not needs.holds(flat)
     }
@@ -67,10 +67,10 @@ def check_settings(settings: Settings, chosen: Collection[str] = ()) -> None:
     for dotted, entry in entries.items():
         needs = entry.metadata.get("change_needs")
         if needs and flat[dotted] not in (None, entry.default) and not needs.holds(flat):
-            idle.setdefault(dotted, needs.words)
-    for dotted, words in idle.items():
+            idle.setdefault(dotted, needs.text)
+    for dotted, lack in idle.items():
         refuse_if(
-            dotted in chosen, f"{dotted} would have no effect: it needs {words}. Leave it out."
+            dotted in chosen, f"{dotted} would have no effect: it needs {lack}. Leave it out."
         )
     for first, second in alternatives(entries):
         both_or_neither = (flat[first] is None) == (flat[second] is None)

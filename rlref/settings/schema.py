@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Literal, NamedTuple, Self
 
-from rlref.errors import RlrefError, did_you_mean, refuse_if
+from rlref.errors import did_you_mean, refuse_if
 from rlref.plugins import is_import_path
 
 Auto = Literal["auto"]
@@ -33,10 +33,18 @@ FROM_PYTHON = "<factory>"
 
 
 class Needs(NamedTuple):
-    """When a key has an effect: in words, and as a test of the run's settings."""
+    """When a key has an effect: as the user is told it, and as a test of the run's settings."""
 
-    words: str
+    text: str
     holds: Callable[[Flat], Any]
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        """From `key`, which must be set, or from `key=this or that`."""
+        dotted, _, values = text.partition("=")
+        if not values:
+            return cls(text, lambda s: s[dotted])
+        return cls(text, lambda s: str(s[dotted]).lower() in values.lower().split(" or "))
 
 
 def key(default: Any, doc: str, **rules: Any) -> Any:
@@ -45,11 +53,15 @@ def key(default: Any, doc: str, **rules: Any) -> Any:
     low, high, above: bounds; the first two are inclusive.
     size: it takes "2GB".
     needs: without this it is refused when typed, and left out of the saved config.
+        It is a `Needs`, or text such as `agent.noisy=true`.
     change_needs: without this it may not differ from its default.
     instead_of: a key of the same section; exactly one of the two is set.
     box_actions: it may differ from its default only where actions are a Box.
     """
     metadata = {"doc": doc, **rules}
+    for rule in ("needs", "change_needs"):
+        if isinstance(rules.get(rule), str):
+            metadata[rule] = Needs.parse(rules[rule])
     if isinstance(default, dict):
         return field(default_factory=dict, metadata=metadata)
     return field(default=default, metadata=metadata)
@@ -159,10 +171,7 @@ class EnvSettings(Section):
         masked = self.action_mask is not False
         return replace(self, max_pool=self.max_pool and not unpooled, action_mask=masked)
 
-    def check(self, run: "Settings") -> None:
-        self.check_alone()
-
-    def check_alone(self) -> None:
+    def check(self, run: "Settings | None" = None) -> None:
         refuse_if(
             isinstance(self.image_size, tuple) and len(self.image_size) != 2,
             "env.image_size must be one number, [height,width], auto or null.",
@@ -197,11 +206,7 @@ class AgentSettings(Section):
     kind: str = key("dqn", "The algorithm: a folder of `rlref/agents`, or a package of your own.")
     family: str | None = key(None, "Recipe folder laid over that of the kind, such as `rainbow`.")
     _target_: str | None = key(None, "An agent class of your own, as `module:Class`.")
-    kwargs: dict[str, Any] = key(
-        {},
-        "Extra arguments for that class.",
-        needs=Needs("agent._target_", lambda s: s["agent._target_"]),
-    )
+    kwargs: dict[str, Any] = key({}, "Extra arguments for that class.", needs="agent._target_")
     gamma: float = key(0.99, "Discount per step.", low=0, high=1)
     lr: float = key(3e-4, "Learning rate at the start.", above=0)
     lr_end_fraction: float = key(1.0, "Share of `lr` left at `total_steps`.", low=0, high=1)
@@ -218,17 +223,14 @@ class AgentSettings(Section):
     )
     optimizer_kwargs: dict[str, Any] = key(
         {},
-        "Arguments for a torch optimiser, `lr` and `weight_decay` aside.",
+        "Arguments for a torch optimiser, `lr` aside.",
         needs=Needs("a torch optimiser", lambda s: is_import_path(s["agent.optimizer"])),
     )
     optimizer_eps: float = key(
         1e-5,
         "Adam adds it outside the root, RMSprop inside.",
         above=0,
-        needs=Needs(
-            "agent.optimizer=adam, rmsprop or muon",
-            lambda s: s["agent.optimizer"] in ("adam", "rmsprop", "muon"),
-        ),
+        needs="agent.optimizer=adam or rmsprop or muon",
     )
     weight_decay: float = key(0.0, "Decoupled weight decay, as in AdamW.", low=0)
     max_grad_norm: float | None = key(10.0, "Limit on the gradient's global norm.", above=0)
@@ -257,7 +259,7 @@ class AgentSettings(Section):
         "ones share the last. 0: they are quantities.",
         low=0,
         high=256,
-        needs=Needs("agent.boards=true", lambda s: s["agent.boards"]),
+        needs="agent.boards=true",
     )
     activation: Literal["relu", "leaky_relu", "elu", "gelu", "silu", "tanh"] = key(
         "relu", "`leaky_relu` has slope 0.2."
@@ -302,8 +304,7 @@ class AgentSettings(Section):
             f"agent.optimizer={self.optimizer} is not known: give {', '.join(OPTIMIZER_NAMES)}, or "
             f"a class such as torch.optim:RAdam.{did_you_mean(self.optimizer, OPTIMIZER_NAMES)}",
         )
-        for name in self.optimizer_kwargs.keys() & {"lr", "weight_decay"}:
-            raise RlrefError(f"Set agent.{name}, and not agent.optimizer_kwargs.{name}.")
+        refuse_if("lr" in self.optimizer_kwargs, "Set agent.lr, and not agent.optimizer_kwargs.lr.")
         if isinstance(torso := self.torso, str):
             refuse_if(
                 torso not in TORSO_NAMES and not is_import_path(torso),
@@ -360,7 +361,7 @@ class EvalSettings:
         "Steps between evaluations. `auto`: a tenth of the run. 0: only at the end.",
         low=0,
         change_needs=Needs(
-            _EVALUATION.words, lambda s: _EVALUATION.holds(s) or s["eval.every_steps"] == 0
+            _EVALUATION.text, lambda s: _EVALUATION.holds(s) or s["eval.every_steps"] == 0
         ),
     )
     episodes: int = key(
@@ -427,10 +428,7 @@ class Settings:
     agent: AgentSettings
     storage: StorageSettings
     env: EnvSettings
-    recipe: Literal["fast", "general", "paper"] = key(
-        "fast",
-        "Where the unset numbers come from.",
-    )
+    recipe: Literal["fast", "general", "paper"] = key("fast", "Where the unset numbers come from.")
     seed: int = key(0, "Seeds everything.", low=0)
     total_steps: int = key(
         100_000, "Budget in steps over all envs; rounded up to a vector step or rollout.", low=1
@@ -451,7 +449,7 @@ class Settings:
     init_partial: bool = key(
         False,
         "Let that policy have other actions: its layers for them are left out.",
-        change_needs=Needs("init_from", lambda s: s["init_from"]),
+        change_needs="init_from",
     )
     trust_code: bool = key(False, "Let saved files name code that you have not named yourself.")
     eval: EvalSettings = field(default_factory=EvalSettings)

@@ -16,7 +16,7 @@ from rlref.errors import RlrefError, refuse_if
 from rlref.files import write_atomically
 from rlref.plugins import import_user_module, is_import_path, split_import_path
 from rlref.settings.kinds import agent_kinds
-from rlref.settings.schema import EnvSettings, Flat
+from rlref.settings.schema import FROM_PYTHON, EnvSettings, Flat
 
 MAX_NAMES = 1000
 _KEYS = (
@@ -64,9 +64,11 @@ def remember_choices(chosen: Flat) -> None:
     )
 
 
-def require_trusted(saved: Flat) -> None:
-    """Refuses saved settings that name code which this user has not."""
-    for key, module, name in _code_in(saved):
+def require_trusted(saved: Flat, chosen: Flat) -> None:
+    """Refuses saved settings that name code which this user has not. `chosen` ones replace them."""
+    if chosen.get("trust_code") is True:
+        return
+    for key, module, name in _code_in({key: saved[key] for key in saved.keys() - chosen.keys()}):
         if f"{module}:{name}" in (names := named()):
             continue
         refuse_if(
@@ -81,8 +83,8 @@ def require_trusted(saved: Flat) -> None:
 
 
 def require_trusted_env(env: EnvSettings, has_factory: bool) -> None:
-    saved: Flat = {"env.wrappers": env.wrappers, "env.train_wrappers": env.train_wrappers}
-    require_trusted(saved if has_factory else saved | {"env.id": env.id})
+    saved = {f"env.{name}": value for name, value in vars(env).items()}
+    require_trusted(saved, {"env.id": FROM_PYTHON} if has_factory else {})
 
 
 def _code_in(flat: Flat) -> Iterator[tuple[str, str, str]]:

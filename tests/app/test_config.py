@@ -214,6 +214,12 @@ class TestOwnFiles:
         assert (settings.agent.noisy, settings.agent.lr) == (True, 0.01)
         assert settings.env.id == "Acrobot-v1"
 
+    @pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "cp1252"])
+    @pytest.mark.parametrize("label", ["1€", "é", "Größe"])
+    def test_a_short_file_is_not_misread(self, write, label, encoding):
+        write("a.yaml", f"experiment: {label}\n", encoding)
+        assert settings_of("-cn mine/a").experiment == label
+
     def test_the_command_line_wins_over_a_whole_config(self, write):
         write("config.yaml", "agent: DQN\nenv: Acrobot-v1\nseed: 3\nrun_dir: out/${seed}\n")
         settings = settings_of("--config-path mine seed=4")

@@ -13,7 +13,7 @@ import torch
 import yaml
 
 import rlref
-from rlref.overrides import as_words
+from rlref.overrides import as_overrides
 from rlref.settings.other_names import OTHER_NAMES
 from rlref.settings.parsing import all_keys
 from tests.runs.harness import PPO, assert_same_run, resume, saved_steps, summary
@@ -44,7 +44,7 @@ def test_a_value_arrives_as_it_was_given(value):
     from rlref.app.api import settings_for
     from rlref.config.request import parse_request
 
-    words = as_words({"agent._target_": "a:B", "agent.kwargs": {"x": value}}, {})
+    words = as_overrides({"agent._target_": "a:B", "agent.kwargs": {"x": value}}, {})
     found = settings_for(parse_request(words)).agent.kwargs["x"]
     assert found == value and type(found) is type(value)
 

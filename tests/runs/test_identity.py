@@ -194,3 +194,14 @@ def test_evaluations_count_where_they_can_end_the_run(tmp_path):
     old = first.rename(first.with_name(first.name[:-8] + fingerprint(earlier)))
     assert rlref.train([*TINY, "experiment=a", *words.split()]).run_dir == old
     assert rlref.train([*TINY, "experiment=a", *words.split(), "eval.every_steps=9"]).run_dir != old
+
+
+def test_a_subclass_that_played_without_masks_goes_on_without_them(tmp_path):
+    old = shutil.copytree(ROOT / "tests/fixtures/format-2/features/own-state", tmp_path / "old")
+    config = yaml.safe_load((old / "config.yaml").read_text())
+    masked = saved(ROOT / "tests/fixtures/format-2/features/masked-replay")["env.id"]
+    config["env"]["id"] = masked
+    (old / "config.yaml").write_text(yaml.safe_dump(config))
+    words = f"agent=dqn env={masked} run_dir=old"
+    assert settings_of(words).env.action_mask
+    assert not settings_of(f"{words} agent._target_={config['agent']['_target_']}").env.action_mask

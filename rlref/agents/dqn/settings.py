@@ -5,15 +5,10 @@ from typing import Literal
 
 from rlref.agents.epsilon import EpsilonSettings
 from rlref.errors import refuse_if
-from rlref.settings.schema import AgentSettings, Flat, Needs, Settings, key
+from rlref.settings.schema import AgentSettings, Flat, Settings, key
 
-
-def _head(*heads: str) -> Needs:
-    return Needs("agent.head=" + " or ".join(heads), lambda s: s["agent.head"] in heads)
-
-
-_NOISY = Needs("agent.noisy=true", lambda s: s["agent.noisy"])
-_MUNCHAUSEN = Needs("agent.munchausen=true", lambda s: s["agent.munchausen"])
+_NOISY, _MUNCHAUSEN = "agent.noisy=true", "agent.munchausen=true"
+_CATEGORICAL = "agent.head=categorical"
 
 
 @dataclass(frozen=True)
@@ -42,22 +37,22 @@ class DQNSettings(AgentSettings):
         51,
         "Atoms of the categorical head, or quantiles of the other two.",
         low=2,
-        needs=_head("categorical", "quantile", "implicit"),
+        needs="agent.head=categorical or quantile or implicit",
     )
     kappa: float = key(
         1.0,
         "Errors below this are squared in the quantile loss. Only 0 learns the true quantiles.",
         low=0,
-        needs=_head("quantile", "implicit"),
+        needs="agent.head=quantile or implicit",
     )
     v_min: float | None = key(
-        None, "Lowest atom, in reward units; `null`: from the warm-up.", needs=_head("categorical")
+        None, "Lowest atom, in reward units; `null`: from the warm-up.", needs=_CATEGORICAL
     )
     v_max: float | None = key(
-        None, "Highest atom, in reward units; `null`: from the warm-up.", needs=_head("categorical")
+        None, "Highest atom, in reward units; `null`: from the warm-up.", needs=_CATEGORICAL
     )
     loss: Literal["huber", "squared"] = key(
-        "huber", "The scalar head's loss.", needs=_head("scalar")
+        "huber", "The scalar head's loss.", needs="agent.head=scalar"
     )
     munchausen: bool = key(
         False, "Add the log-policy to the reward, and bootstrap from a soft value."

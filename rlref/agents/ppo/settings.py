@@ -7,7 +7,7 @@ from typing import Self
 from rlref.errors import refuse_if
 from rlref.settings.schema import AgentSettings, Needs, Settings, key
 
-_RECURRENT = Needs("agent.recurrent=true", lambda s: s["agent.recurrent"])
+_RECURRENT = "agent.recurrent=true"
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ class PPOSettings(AgentSettings):
 
     @property
     def state_size(self) -> int:
-        return self.recurrent * self.memory_size * (1 if self.shared else 2)
+        return self.memory_size * (1 if self.shared else 2) if self.recurrent else 0
 
     @property
     def loss_numbers(self) -> int:
@@ -61,7 +61,7 @@ class PPOSettings(AgentSettings):
         return self.state_size * (8 + 4 * self.sequence_steps.bit_length())
 
     def switches(self) -> list[str]:
-        return ["recurrent"] * self.recurrent
+        return ["recurrent"] if self.recurrent else []
 
     def _longest_sequence(self, run: Settings) -> int:
         return min(self.batch_size, run.storage.steps_at_once(run) // run.env.num_envs)
