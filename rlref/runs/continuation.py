@@ -44,20 +44,20 @@ def resumed_config(chosen: Flat) -> Flat:
         f"{folder.path} holds a run of {saved.get('agent.name')}: leave agent= out.",
     )
     hardware = dict.fromkeys(("device", "threads", "compile", "storage.on_device"), "auto")
-    return saved | hardware | {"run_dir": str(folder.path)}
+    return saved | hardware | {"run_dir": str(folder.path), "trust_code": False}
 
 
 def _same_run(config: Flat, requested: Settings, where: str, problem: str, remedy: str) -> Settings:
     """The saved settings, unless `requested` is another run, and not this one or a longer one."""
-    agent, now = type(requested.agent), flatten(to_config(requested))
+    now = flatten(to_config(requested))
     before, keys = {"agent.kind": config["agent"].get("kind")}, ["agent.kind"]
     if before["agent.kind"] == requested.agent.kind:
-        saved = parse_settings(config, agent)
+        saved = parse_settings(config, type(requested.agent))
         before = flatten(to_config(saved))
         keys = list(result_settings(before) | result_settings(now))
         if requested.total_steps > saved.total_steps:
             keys.remove("total_steps")
-        if before.get("env.spec") is None:  # nothing is known of the factory's env
+        if saved.env.spec is None:  # nothing is known of the factory's env
             before.pop("env.spec", None)
     differences = "".join(
         f"  {key}: {json.dumps(before[key], default=str)} in {where}, "
@@ -80,12 +80,9 @@ def saved_settings(folder: RunFolder, requested: Settings) -> Settings:
 def checkpoint_settings(folder: RunFolder, config_text: str, requested: Settings) -> Settings:
     """The settings that led to a checkpoint. config.yaml may be newer, or have been edited."""
     problem = f"{folder.config_file} has been changed since the run saved"
-    remedy = f"Put it back. To go on under other settings, use {_init_from(folder)}."
+    init_from = path_hint("init_from", folder.path)
+    remedy = f"Put it back. To go on under other settings, use {init_from}."
     return _same_run(yaml.safe_load(config_text), requested, "the checkpoint", problem, remedy)
-
-
-def _init_from(folder: RunFolder) -> str:
-    return path_hint("init_from", folder.path)
 
 
 def warn_of_factory(folder: RunFolder, saved: Settings) -> None:
@@ -99,11 +96,11 @@ def warn_of_factory(folder: RunFolder, saved: Settings) -> None:
 
 def require_never_saved(folder: RunFolder) -> None:
     """Starting from step 0 would overwrite the log and the policy of a run that got further."""
-    if folder.policy_file.exists():
-        raise RlrefError(
-            f"{folder.path} cannot be continued, because its checkpoints are gone. Restore them, "
-            f"or start a new run from its policy: {_init_from(folder)} and a new run_dir."
-        )
+    refuse_if(
+        folder.policy_file.exists(),
+        f"{folder.path} cannot be continued, because its checkpoints are gone. Restore them, or start "
+        f"a new run from its policy: {path_hint('init_from', folder.path)} and a new run_dir.",
+    )
 
 
 def finished_result(folder: RunFolder, requested: Settings) -> TrainResult | None:

@@ -91,6 +91,10 @@ def new_folder(stem: str, parent: Path = RUNS) -> Path:
     return path
 
 
+def new_run_folder(settings: Settings) -> Path:
+    return new_folder(f"{agent_and_env(settings)}-seed{settings.seed}")
+
+
 @contextmanager
 def leaving_nothing_empty(folder: Path) -> Iterator[None]:
     """Afterwards, removes whichever of `folder` and its parents are both new and empty."""

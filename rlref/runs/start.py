@@ -6,14 +6,7 @@ from pathlib import Path
 from rlref.runs import continuation
 from rlref.runs.console import quietly
 from rlref.runs.folder import RunFolder, TrainResult
-from rlref.runs.job import (
-    RUNS,
-    Job,
-    agent_and_env,
-    leaving_nothing_empty,
-    new_folder,
-    planned_folder,
-)
+from rlref.runs.job import RUNS, Job, leaving_nothing_empty, new_run_folder, planned_folder
 from rlref.runs.recipes import recipes_at
 from rlref.runs.tensorboard_logger import require_tensorboard, write_if_missing
 from rlref.settings.schema import Settings
@@ -29,7 +22,7 @@ def train_in_folder(settings: Settings, job: Job, planned: Path | None) -> Train
     """Starts the run, continues it, or finds it finished. `job.signals` must be entered."""
     if settings.log.tensorboard:
         require_tensorboard()
-    folder = RunFolder(planned or new_folder(f"{agent_and_env(settings)}-seed{settings.seed}"))
+    folder = RunFolder(planned or new_run_folder(settings))
     with quietly(settings.log.quiet), folder.claim(created=planned is None):
         saved = continuation.saved_settings(folder, settings) if folder.holds_run else None
         if saved is not None and job.env_factory is not None and settings.resume is None:

@@ -36,7 +36,7 @@ def named() -> list[str]:
     """All that this user has named, as `module:name`, the latest last."""
     try:
         return _file().read_text("utf-8", errors="replace").split() + _unsaved
-    except OSError:
+    except (OSError, RuntimeError):  # no list yet, or no home
         return list(_unsaved)
 
 
@@ -49,7 +49,7 @@ def remember(names: Iterable[str]) -> None:
         with filelock.FileLock(_file().with_suffix(".lock"), timeout=5):
             kept = [name for name in dict.fromkeys(named()) if name not in latest] + latest
             write_atomically(_file(), "".join(f"{name}\n" for name in kept[-MAX_NAMES:]))
-    except (OSError, NotImplementedError, RlrefError):  # a read-only home, or one with no locks
+    except (OSError, RuntimeError, RlrefError):  # no home, a read-only one, or one with no locks
         _unsaved.extend(name for name in latest if name not in _unsaved)
 
 
@@ -97,7 +97,7 @@ def _code_in(flat: Flat) -> Iterator[tuple[str, str, str]]:
                 if isinstance(path, str) and path not in agent_kinds():
                     yield key, path, ""
             elif is_import_path(path):
-                yield key, *split_import_path(path)
+                yield key, *split_import_path(str(path))
 
 
 def _is_env_class_or_id(module: str, name: str) -> bool:

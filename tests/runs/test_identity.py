@@ -196,6 +196,12 @@ def test_evaluations_count_where_they_can_end_the_run(tmp_path):
     assert rlref.train([*TINY, "experiment=a", *words.split(), "eval.every_steps=9"]).run_dir != old
 
 
+def test_a_run_that_starts_from_a_flat_torso_gets_its_board_flat():
+    old = ROOT / "tests/fixtures/format-2/features/torso-on-board"
+    own = f"env={saved(old)['env.id']} agent.torso={saved(old)['agent.torso']}"
+    assert not settings_of(f"agent=ppo {own} init_from={old}").agent.boards
+
+
 def test_a_subclass_that_played_without_masks_goes_on_without_them(tmp_path):
     old = shutil.copytree(ROOT / "tests/fixtures/format-2/features/own-state", tmp_path / "old")
     config = yaml.safe_load((old / "config.yaml").read_text())
