@@ -5,20 +5,21 @@ resamples. Each game weighs the same, whatever its number of seeds.
 """
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from rlref.report.statistics import CONFIDENCE
 
 RESAMPLES, RESAMPLES_AT_ONCE = 10_000, 250
+FEWER_RESAMPLES = 2000  # for the costly statistics: improvement and profile
 Games = Sequence[np.ndarray]
 
 
 class Estimate(NamedTuple):
-    value: np.ndarray
-    low: np.ndarray | None
-    high: np.ndarray | None
+    value: Any  # a number, or an array for a profile
+    low: Any = None  # None if no game has two seeds
+    high: Any = None
 
 
 def _game_means(games: Games) -> np.ndarray:
@@ -48,6 +49,7 @@ def iqm(games: Games) -> np.ndarray:
 
 
 STATISTICS = {"median": median, "iqm": iqm, "mean": mean, "optimality_gap": optimality_gap}
+TITLES = {"median": "Median", "iqm": "IQM", "mean": "Mean", "optimality_gap": "Optimality gap"}
 
 
 def improvement(first: Games, second: Games) -> np.ndarray:
@@ -67,7 +69,7 @@ def estimate(
     """With a stratified bootstrap's percentile interval: seeds are redrawn within each game."""
     value, rng = statistic(*samples), np.random.default_rng(0)
     if any(all(len(seeds) == 1 for seeds in games) for games in samples):
-        return Estimate(value, None, None)
+        return Estimate(value)
 
     def redrawn(games: Games) -> Games:
         return [rng.choice(seeds, (RESAMPLES_AT_ONCE, len(seeds))) for seeds in games]

@@ -8,11 +8,12 @@ import csv
 import logging
 import math
 from pathlib import Path
-from typing import NamedTuple
+
+import charset_normalizer
 
 from rlref.errors import RlrefError, did_you_mean, refuse_if
-from rlref.report.config import env_names, show
-from rlref.report.grouping import Task
+from rlref.report.runs import show
+from rlref.report.tasks import Baseline, Task
 
 log = logging.getLogger(__name__)
 
@@ -21,38 +22,29 @@ MAX_FILE_BYTES = 1_000_000
 _COLUMNS = ("env", "random", "human")
 
 
-class Baseline(NamedTuple):
-    game: str
-    random: float
-    human: float
-
-    def normalized(self, score: float) -> float:
-        return (score - self.random) / (self.human - self.random)
-
-
 def read_baselines(path: Path) -> dict[str, Baseline]:
     """By the env's name in lower case."""
     try:
         refuse_if(path.stat().st_size > MAX_FILE_BYTES, f"{path} is over the limit of 1 MB.")
-        with path.open(encoding="utf-8-sig", newline="") as file:
-            rows = [[cell.strip() for cell in row] for row in csv.reader(file)]
+        lines = str(charset_normalizer.from_path(path).best() or "").splitlines()
+        rows = [[show(cell.strip()) for cell in row] for row in csv.reader(lines)]
     except OSError as error:
         raise RlrefError(f"Cannot read {path}: {error.strerror}.") from None
-    except (UnicodeError, csv.Error):
-        raise RlrefError(f"{path} is not CSV in UTF-8. Save it as that.") from None
+    except csv.Error:
+        raise RlrefError(f"{path} is not CSV. Save it as that.") from None
     header, *rows = [row for row in rows if any(row)] or [[]]
     header = [name.lower() for name in header]
     refuse_if(
         any(header.count(name) != 1 for name in _COLUMNS),
-        f"{path} must begin with the line env,random,human, with commas and in UTF-8; it begins "
-        f"with {show(','.join(header))[:80] or 'nothing'}.",
+        f"{path} must begin with the line env,random,human, as text with commas; it begins "
+        f"with {','.join(header)[:80] or 'no text'}.",
     )
     found: dict[str, Baseline] = {}
     for row in rows:
-        where = f"{path}, in the line {show(','.join(row))[:80]}"
+        where = f"{path}, in the line {','.join(row)[:80]}"
         try:
             cells = dict(zip(header, row, strict=True))
-            entry = Baseline(show(cells["env"]), float(cells["random"]), float(cells["human"]))
+            entry = Baseline(cells["env"], float(cells["random"]), float(cells["human"]))
         except ValueError:
             raise RlrefError(
                 f"{where}: give a cell for each column, and numbers such as -1200.5."
@@ -67,22 +59,17 @@ def read_baselines(path: Path) -> dict[str, Baseline]:
     return found
 
 
-def baselines_for(tasks: list[Task], own_file: Path | None) -> dict[str, Baseline]:
-    """By the task's label. The user's file wins over Atari's."""
+def set_baselines(tasks: list[Task], own_file: Path | None) -> None:
+    """The user's file wins over Atari's."""
     atari, own = read_baselines(ATARI_57), read_baselines(own_file) if own_file else {}
-    found, known = {}, []
     for task in tasks:
-        config = task.runs[0].config
-        known += (names := [task.label, *env_names(config)])
-        matches = [own.get(name.lower()) for name in names]
-        matches.append(atari.get(show(config.get("env.game"))))
-        if match := next(filter(None, matches), None):
-            found[task.label] = match
+        named = [own[name.lower()] for name in task.names if name.lower() in own]
+        task.baseline = named[0] if named else atari.get(show(task.runs[0].config.get("env.game")))
+    used, known = {task.baseline for task in tasks}, [name for t in tasks for name in t.names]
     refuse_if(
-        own_file and not set(own.values()) & set(found.values()),
+        own_file and used.isdisjoint(own.values()),
         f"{own_file} names none of the envs of these runs."
         + (did_you_mean(next(iter(own), ""), known) or f" One is {known[0]}."),
     )
-    if unused := [entry.game for entry in own.values() if entry not in found.values()]:
+    if unused := [entry.game for entry in own.values() if entry not in used]:
         log.warning(f"No run is on these envs of {own_file}: {', '.join(unused)}.")
-    return found

@@ -7,7 +7,7 @@ from rlref.files import write_atomically
 from rlref.paths import user_path
 
 
-def main(argv: list[str]) -> int:
+def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="rlref report",
         description="Compare the runs below a folder over their seeds, in tables and figures.",
@@ -29,32 +29,47 @@ def main(argv: list[str]) -> int:
         "than Atari's 57 games",
     )
     parser.add_argument("--no-figures", action="store_true", help="only the tables, which is quick")
-    arguments = parser.parse_args(argv)
+    return parser
+
+
+def main(argv: list[str]) -> int:
+    arguments = _parser().parse_args(argv)
     folder = user_path(arguments.folder)
     out = user_path(arguments.out or folder / "report")
+    baselines = None if arguments.baselines is None else user_path(arguments.baselines)
 
-    # Imported here so that --help does not wait for scipy and matplotlib.
-    from rlref.report import discovery, formats, results
+    # Imported here so that --help does not wait for scipy, nor --no-figures for matplotlib.
+    from rlref.report import csv_files, discovery, formats, games, grouping, tables
+    from rlref.report.baselines import set_baselines
+    from rlref.report.thresholds import set_thresholds
 
     runs, unreadable = discovery.load_runs(folder)
-    baselines = None if arguments.baselines is None else user_path(arguments.baselines)
-    report = results.make_report(runs, unreadable, arguments.threshold, baselines)
-    print(formats.as_text(report), flush=True)
+    tasks = grouping.group_runs(runs)
+    set_thresholds(tasks, arguments.threshold)
+    set_baselines(tasks, baselines)
+    across = games.across_games(tasks)
+    sections = tables.sections_of(tasks, across)
+    print(formats.as_text(sections, unreadable), flush=True)
     try:
         out.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise RlrefError(
             f"Cannot make the folder {out}: {error.strerror}. Choose another with --out."
         ) from None
-    for name, text in (files := formats.files_of(report)).items():
+    files = {
+        "table.md": formats.as_markdown(sections, unreadable),
+        "table.tex": formats.as_latex(sections, unreadable),
+        **csv_files.csv_files(tasks, across, unreadable),
+    }
+    for name, text in files.items():
         write_atomically(out / name, text)
     written = ", ".join(files)
     if not arguments.no_figures:
-        from rlref.report.figures import write_figures
-        from rlref.report.game_figures import write_game_figures
+        from rlref.report import figures, game_figures, style
 
-        count = write_figures(report.tasks, out)
-        count += write_game_figures(report.across, out) if report.across else 0
+        count = style.write_figures(figures.task_figures(tasks), out)
+        if across is not None:
+            count += style.write_figures(game_figures.game_figures(across), out)
         written += f" and {count} figures (PNG and PDF)"
     print(f"Wrote {written} to {out}")
     return 0

@@ -1,14 +1,13 @@
-"""Sorts runs into tasks, whose scores may be compared, and variants, which differ only by seed."""
+"""Sorts runs into tasks and variants, and labels each by the settings that tell it apart."""
 
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from rlref.report.config import agent_name, env_names, show
-from rlref.report.discovery import Run
+from rlref.report.runs import Run, show
+from rlref.report.tasks import Task, Variant
 from rlref.settings.identity import result_settings
 
 Shown = tuple[tuple[str, str], ...]  # dotted keys with their values as text, in order
@@ -25,60 +24,31 @@ TASK_KEYS = (
     "eval.max_episode_steps",
 )
 # These tell a factory's envs apart, where a run has them.
-_FACTORY_KEYS = ("env.spec", "spaces")
+FACTORY_KEYS = ("env.spec", "spaces")
 _MOST_KEYS_IN_A_LABEL = 3
-
-
-@dataclass
-class Variant:
-    label: str
-    agent: str
-    differences: str  # every setting that differs among the task's variants of this agent
-    runs: list[Run]  # one for each seed, finished or not
-    repeats: list[Run]  # further runs of those seeds, which count for nothing
-
-    @property
-    def scores(self) -> list[float]:
-        return [run.score for run in self.runs if run.score is not None]
-
-    @property
-    def logged_runs(self) -> list[Run]:
-        """The finished runs whose logs reach their end."""
-        return [run for run in self.runs if run.has_whole_log]
-
-
-@dataclass
-class Task:
-    label: str
-    variants: list[Variant]
-
-    @property
-    def runs(self) -> list[Run]:
-        return [run for variant in self.variants for run in variant.runs]
 
 
 def group_runs(runs: list[Run]) -> list[Task]:
     tasks = []
-    for name, namesakes in _by(runs, lambda run: env_names(run.config)[0]).items():
-        known = (*TASK_KEYS, *(key for key in _FACTORY_KEYS if len(_values(namesakes, key)) > 1))
+    for name, namesakes in _by(runs, lambda run: run.env_names[0]).items():
+        known = (*TASK_KEYS, *(key for key in FACTORY_KEYS if len(_values(namesakes, key)) > 1))
         groups = _by(namesakes, partial(_task_settings, known))
-        keys = _differing_keys(list(groups))
+        keys = differing_keys(list(groups))
         for settings, members in groups.items():
             tasks.append(Task(f"{name} {spell(settings, keys)}".strip(), _variants(members)))
-    return sorted(tasks, key=lambda task: _natural_order(task.label))
+    return sorted(tasks, key=_natural_order)
 
 
 def _variants(runs: list[Run]) -> list[Variant]:
     variants = []
-    for name, namesakes in _by(runs, lambda run: agent_name(run.config)).items():
+    for name, namesakes in _by(runs, lambda run: run.agent).items():
         groups = _by(namesakes, _variant_settings)
-        keys = _differing_keys(list(groups))
-        telling = telling_keys(list(groups))
+        keys, telling = differing_keys(list(groups)), telling_keys(list(groups))
         more = f" (+{len(keys) - len(telling)} more)" if telling != keys else ""
         for settings, members in groups.items():
             label = f"{name} {spell(settings, telling)}".strip() + more
-            variants.append(Variant(label, name, spell(settings, keys), *_one_per_seed(members)))
-    return sorted(variants, key=lambda variant: _natural_order(variant.label))
+            variants.append(Variant(label, spell(settings, keys), *_one_per_seed(members)))
+    return sorted(variants, key=_natural_order)
 
 
 def _one_per_seed(runs: list[Run]) -> tuple[list[Run], list[Run]]:
@@ -103,24 +73,25 @@ def _task_settings(keys: tuple[str, ...], run: Run) -> Shown:
 
 
 def _variant_settings(run: Run) -> Shown:
-    ignored = {"seed", "env.name", *TASK_KEYS, *_FACTORY_KEYS}
+    ignored = {"seed", "env.name", *TASK_KEYS, *FACTORY_KEYS}
     settings = result_settings(run.config)
     return tuple(sorted((key, show(settings[key])) for key in settings if key not in ignored))
 
 
-def settings_beside_game(run: Run) -> Shown:
-    protocol = tuple({*TASK_KEYS, *_FACTORY_KEYS} - {"env.game", "env.id"})
+def settings_beside_game(variant: Variant) -> Shown:
+    run = variant.runs[0]
+    protocol = tuple({*TASK_KEYS, *FACTORY_KEYS} - {"env.game", "env.id"})
     return tuple(sorted({*_variant_settings(run), *_task_settings(protocol, run)}))
 
 
-def _differing_keys(groups: list[Shown]) -> list[str]:
+def differing_keys(groups: list[Shown]) -> list[str]:
     shared = set.intersection(*(set(settings) for settings in groups))
     return sorted({key for settings in groups for key, _ in set(settings) - shared})
 
 
 def telling_keys(groups: list[Shown]) -> list[str]:
     """A few keys that tell all groups apart: one recipe can change twenty settings."""
-    if len(keys := _differing_keys(groups)) <= _MOST_KEYS_IN_A_LABEL:
+    if len(keys := differing_keys(groups)) <= _MOST_KEYS_IN_A_LABEL:
         return keys
     tables = [dict(settings) for settings in groups]
 
@@ -141,9 +112,9 @@ def spell(settings: Shown, keys: list[str]) -> str:
     return " ".join(f"{key}={value}" for key, value in settings if key in keys)
 
 
-def _natural_order(label: str) -> list[Any]:
+def _natural_order(item: Task | Variant) -> list[Any]:
     """Puts batch_size=32 before batch_size=128, and lr=1e-05 before lr=0.001."""
-    pieces = re.split(r"(\d+(?:\.\d+)?(?:e-?\d+)?)", label)
+    pieces = re.split(r"(\d+(?:\.\d+)?(?:e-?\d+)?)", item.label)
     return [float(piece) if index % 2 else piece for index, piece in enumerate(pieces)]
 
 

@@ -1,25 +1,27 @@
 """Reads a run's metrics.jsonl as a stream, in memory that does not grow with its episodes."""
 
-import json
 import math
-import re
+import sys
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple, TypeGuard
 
+import msgspec
 import numpy as np
 
 BLOCK_BYTES = 1 << 18
 BINS = 1024
 SMOOTHING_SHARE = 0.05  # of a run's steps: the window over which training returns are averaged
+_OF_EVERY_EVALUATION = {"eval/return", "eval/return_std", "eval/length"}
 
-# Nearly every line is an episode, and this reads those several times faster than json.loads.
-# Lines of any other shape, episodes among them, go to json.loads.
-_EPISODE_LINE = re.compile(
-    rb'\{"step": ?(\d{1,15}+), ?"episode/return": ?(-?\d{1,30}+\.?+\d*+), ?'
-    rb'"episode/length": ?\d++, ?"episode/env": ?\d++\}\r?\n'
-)
-_OF_EVERY_EVALUATION = {"eval/return", "eval/return_std", "eval/length", "eval/truncated"}
+
+class Row(msgspec.Struct):
+    """What a report needs of each line. JSON has no NaN, so that stands for a missing return."""
+
+    step: Annotated[float, msgspec.Meta(ge=0, lt=1e15)]
+    episode_return: float = msgspec.field(default=math.nan, name="episode/return")
+    eval_return: float = msgspec.field(default=math.nan, name="eval/return")
+    seconds: float | None = msgspec.field(default=None, name="time/wall_seconds")
 
 
 class Curve(NamedTuple):
@@ -38,6 +40,8 @@ class BinnedSeries:
         return int(self._sums[0].sum())
 
     def add(self, steps: np.ndarray, values: np.ndarray) -> None:
+        """Passes over NaN."""
+        steps, values = steps[~np.isnan(values)], values[~np.isnan(values)]
         while steps.max(initial=0) >= self._width * BINS:
             pairs = self._sums[:, 0::2] + self._sums[:, 1::2]
             self._sums = np.hstack([pairs, np.zeros_like(pairs)])
@@ -78,73 +82,56 @@ class Log:
     last_step: float = 0.0
     bad_lines: int = 0  # not a row with a step, or with a return that is not a finite number
 
+    def add_lines(self, lines: list[bytes]) -> None:
+        decoder, rows = msgspec.json.Decoder(Row), []
+        for line in filter(bytes.strip, lines):
+            try:
+                row = decoder.decode(line)
+                if not math.isnan(row.eval_return):
+                    self._add_evaluation(row, msgspec.json.decode(line))
+                rows.append((row.step, row.episode_return, row.seconds))
+            except (ValueError, RecursionError):
+                self.bad_lines += 1
+        steps, returns, seconds = np.array(rows, float).reshape(-1, 3).T
+        self.episodes.add(steps, returns)
+        self.clock.add(steps, seconds)
+        self.last_step = float(steps.max(initial=self.last_step))
+
+    def _add_evaluation(self, row: Row, logged: dict[str, float]) -> None:
+        # A resume that goes back to a checkpoint replaces what was logged after it.
+        while self.evaluations and self.evaluations[-1].step >= row.step:
+            self.evaluations.pop()
+        self.evaluations.append(Evaluation(row.step, row.eval_return, row.seconds))
+        self.numbers = {
+            name.removeprefix("eval/"): value
+            for name, value in logged.items()
+            if name.startswith("eval/") and name not in _OF_EVERY_EVALUATION and is_finite(value)
+        }
+        self.truncated = self.numbers.pop("truncated", 0)
+
     def training_curve(self, run_steps: float) -> Curve:
         return self.episodes.smoothed(SMOOTHING_SHARE * run_steps)
 
     def evaluation_curve(self) -> Curve:
-        return Curve(*np.array(self.evaluations, float).reshape(-1, 3).T[:2])
+        steps, scores, _ = np.array(self.evaluations, float).reshape(-1, 3).T
+        return Curve(steps, scores)
 
     def seconds_at(self, steps: np.ndarray) -> np.ndarray:
         """Wall time between the timed rows, since episode rows have none. NaN without any."""
         if len(self.clock) == 0:
             return np.full(len(steps), np.nan)
         timed = self.clock.means()
-        if timed.x[0] > 0:
-            timed = Curve(np.append(0.0, timed.x), np.append(0.0, timed.y))
-        return np.interp(steps, timed.x, timed.y)
+        return np.interp(steps, [0, *timed.x], [0, *timed.y])
 
 
-def finite(value: Any) -> float | None:
-    """A number from a file as a float; None for NaN, infinity and whatever is not a number."""
-    try:
-        return float(value) if type(value) in (int, float) and math.isfinite(value) else None
-    except OverflowError:
-        return None
+def is_finite(value: Any) -> TypeGuard[float]:
+    """Whether a value from a file is a number that a float can hold."""
+    return type(value) in (int, float) and abs(value) <= sys.float_info.max
 
 
 def read_log(path: Path) -> Log:
     log = Log()
     with path.open("rb") as file:
-        while block := file.read(BLOCK_BYTES) + file.readline(BLOCK_BYTES):
-            pieces = _EPISODE_LINE.split(block)
-            steps, scores = (np.fromiter(map(float, pieces[i::3]), float) for i in (1, 2))
-            log.episodes.add(steps, scores)
-            log.last_step = max(log.last_step, float(steps.max(initial=0)))
-            _read_other_lines(log, b"\n".join(filter(None, pieces[0::3])).splitlines())
+        while lines := file.readlines(BLOCK_BYTES):
+            log.add_lines(lines)
     return log
-
-
-def _read_other_lines(log: Log, lines: list[bytes]) -> None:
-    episodes, times = [], []
-    for line in filter(bytes.strip, lines):
-        try:
-            row = json.loads(line)
-        except (ValueError, RecursionError):
-            row = None
-        step = finite(row.get("step")) if isinstance(row, dict) else None
-        if step is None or not 0 <= step < 1e15:
-            log.bad_lines += 1
-            continue
-        log.last_step = max(log.last_step, step)
-        if (seconds := finite(row.get("time/wall_seconds"))) is not None:
-            times.append((step, seconds))
-        if (score := finite(row.get("episode/return"))) is not None:
-            episodes.append((step, score))
-        elif "episode/return" in row:
-            log.bad_lines += 1
-        if (score := finite(row.get("eval/return"))) is not None:
-            # A resume that goes back to a checkpoint replaces what was logged after it.
-            while log.evaluations and log.evaluations[-1].step >= step:
-                log.evaluations.pop()
-            log.evaluations.append(Evaluation(step, score, seconds))
-            log.truncated = finite(row.get("eval/truncated")) or 0
-            log.numbers = {
-                name.removeprefix("eval/"): number
-                for name in row
-                if name.startswith("eval/") and name not in _OF_EVERY_EVALUATION
-                if (number := finite(row[name])) is not None
-            }
-        elif "eval/return" in row:
-            log.bad_lines += 1
-    log.episodes.add(*np.array(episodes).reshape(-1, 2).T)
-    log.clock.add(*np.array(times).reshape(-1, 2).T)

@@ -6,20 +6,20 @@ from pathlib import Path
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from rlref.report.config import agent_name, env_names, read_file, show
-from rlref.report.metrics import Log, read_log
+from rlref.report.metrics import Log
+from rlref.report.runs import read_run
 from rlref.report.style import COLOURS, label_steps, paper_style, save
 
 
 def plot_run(run_dir: Path) -> Path:
     """Writes curve.png from the folder's config.yaml and metrics.jsonl, and returns its path."""
-    config, path = read_file(run_dir / "config.yaml"), run_dir / "curve.png"
-    title = f"{agent_name(config)} on {env_names(config)[0]}, seed {show(config.get('seed'))}"
+    run, path = read_run(run_dir, run_dir.name), run_dir / "curve.png"
+    title = f"{run.agent} on {run.env_names[0]}, seed {run.config['seed']}"
     with paper_style():
         figure = Figure(figsize=(6, 3.6), layout="constrained")
         axes = figure.add_subplot()
         axes.set_title(textwrap.fill(title, 70, max_lines=2))
-        draw_run(axes, read_log(run_dir / "metrics.jsonl"))
+        draw_run(axes, run.log)
         save(figure, path, dpi=150)
     return path
 

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from itertools import combinations
+from typing import Any
 
 import numpy as np
 from scipy import stats
@@ -14,7 +15,7 @@ _MOST_SEEDS_FOR_AN_EXACT_TEST = 30
 _CURVE_POINTS = 200
 
 
-def mean_interval(samples: Sequence[float] | np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def mean_interval(samples: Sequence[float] | np.ndarray) -> tuple[Any, Any]:
     """Student's t interval for the mean over the first axis, of two seeds or more.
 
     A bootstrap would be far too narrow here: it never leaves the range of three to five seeds.

@@ -5,20 +5,14 @@ from collections.abc import Iterable
 from statistics import fmean
 from typing import NamedTuple
 
-from rlref.report.aggregates import Estimate
-from rlref.report.config import show
+from rlref.report.aggregates import TITLES, Estimate
+from rlref.report.flags import all_flags
 from rlref.report.games import MOST_VARIANTS_FOR_ALL_PAIRS, AcrossGames
-from rlref.report.results import TaskResult, VariantResult
+from rlref.report.runs import show
 from rlref.report.statistics import CONFIDENCE
+from rlref.report.tasks import Task
 
 MISSING = "-"
-STATISTIC_NAMES = {
-    "median": "Median",
-    "iqm": "IQM",
-    "mean": "Mean",
-    "optimality_gap": "Optimality gap",
-}
-
 KEY = (
     "Final score: the mean over seeds of each run's last evaluation, with Student's t interval. "
     "IQM: the interquartile mean. Steps and Minutes: the median over seeds until an evaluation "
@@ -38,93 +32,110 @@ class Table(NamedTuple):
     rows: list[list[str]]
     name_columns: int  # on the left, with the user's names; the others hold numbers
 
+    @property
+    def sides(self) -> list[str]:
+        return ["left" if i < self.name_columns else "right" for i in range(len(self.header))]
 
-def score_table(result: TaskResult) -> Table:
+
+class Section(NamedTuple):
+    title: str
+    sentence: str
+    tables: list[Table]
+    flags: list[str]
+    key: str = ""  # what its columns mean, unless the sentence says so
+
+
+def sections_of(tasks: list[Task], across: AcrossGames | None) -> list[Section]:
+    sections = []
+    for task in tasks:
+        sentence = "No threshold: no run has a final score."
+        if task.threshold is not None:
+            sentence = f"Threshold: {task.threshold.score:.10g} ({task.threshold.source})."
+        tables = [score_table(task), _numbers_table(task), comparison_table(task)]
+        sections.append(Section(task.label, sentence, tables, all_flags(task), KEY))
+    if across is not None:
+        tables = [_games_table(across), _aggregate_table(across), _improvement_table(across)]
+        sections.append(Section("Across games", GAMES_KEY, tables, across.flags))
+    return [each._replace(tables=[t for t in each.tables if t.rows]) for each in sections]
+
+
+def score_table(task: Task) -> Table:
     header = ["Variant", "Seeds", "Final score", f"{CONFIDENCE:.0%} interval", "IQM"]
     header += ["Reached", "Steps", "Minutes"]
-    decimals = _decimals(score for row in result.rows for score in row.variant.scores)
-    return Table(header, [_score_row(row, decimals) for row in result.rows], 1)
+    form, rows = _four_digits(score for variant in task.variants for score in variant.scores), []
+    for variant in task.ranking:
+        finished, started = len(variant.finished), len(variant.runs)
+        reached, steps, minutes = variant.time_to(task.threshold)
+        row = [
+            variant.label,
+            str(finished) if finished == started else f"{finished} of {started}",
+            _cell(variant.mean, form),
+            _interval(*variant.interval, form) if variant.interval else MISSING,
+            _cell(variant.iqm, form),
+            f"{reached}/{len(variant.logged)}" if variant.logged else MISSING,
+            _cell(steps, ",.0f"),
+            _cell(minutes, ".2f" if (minutes or 0) < 10 else ".1f"),
+        ]
+        rows.append(row)
+    return Table(header, rows, 1)
 
 
-def numbers_table(result: TaskResult) -> Table:
+def _numbers_table(task: Task) -> Table:
     rows = [
-        [row.variant.label, show(name), str(len(values)), f"{fmean(values):.4g}"]
-        for row in result.rows
-        for name, values in row.numbers.items()
+        [variant.label, show(name), str(len(values)), f"{fmean(values):.4g}"]
+        for variant in task.ranking
+        for name, values in variant.numbers.items()
     ]
     return Table(["Variant", "From info", "Seeds", "Final mean"], rows, 2)
 
 
-def comparison_table(result: TaskResult) -> Table:
+def comparison_table(task: Task) -> Table:
     """Every pair, or only the leader's where all pairs would fill pages."""
-    pairs = result.comparisons
-    if len(result.rows) > MOST_VARIANTS_FOR_ALL_PAIRS:
-        pairs = [pair for pair in pairs if pair[0] == pairs[0][0]]
     rows = [
-        [first, second, f"{chance:.2f}", f"{p_value:.3f}" if p_value >= 0.001 else "<0.001"]
-        for first, second, chance, p_value in pairs
+        [a, b, f"{chance:.2f}", f"{p_value:.3f}" if p_value >= 0.001 else "<0.001"]
+        for a, b, chance, p_value in task.comparisons
+        if len(task.variants) <= MOST_VARIANTS_FOR_ALL_PAIRS or a == task.comparisons[0][0]
     ]
     return Table(["A", "B", "P(A beats B)", "p-value"], rows, 2)
 
 
-def games_table(across: AcrossGames) -> Table:
+def _games_table(across: AcrossGames) -> Table:
     rows = []
-    for game, *anchors in across.games:
-        variants = [entrant.by_game.get(game) for entrant in across.entrants]
-        means = [fmean(v.scores) if v and v.scores else None for v in variants]
-        decimals = _decimals([*anchors, *filter(None, means)])
-        rows.append([game, *(_shown(score, decimals) for score in (*anchors, *means))])
-    return Table(["Game", "Random", "Human", *(each.label for each in across.entrants)], rows, 1)
+    for game in across.games:
+        means = [each[game].mean if game in each else None for each in across.variants.values()]
+        scores = [game.random, game.human, *means]
+        form = _four_digits(filter(None, scores))
+        rows.append([game.game, *(_cell(score, form) for score in scores)])
+    return Table(["Game", "Random", "Human", *across.variants], rows, 1)
 
 
-def aggregate_table(across: AcrossGames) -> Table:
+def _aggregate_table(across: AcrossGames) -> Table:
     rows = [
-        [label, *(_with_interval(found[name], 3) for name in STATISTIC_NAMES)]
+        [label, *(_with_interval(found[name], ".3f") for name in TITLES)]
         for label, found in across.estimates.items()
     ]
-    return Table(["Variant", *STATISTIC_NAMES.values()], rows, 1)
+    return Table(["Variant", *TITLES.values()], rows, 1)
 
 
-def improvement_table(across: AcrossGames) -> Table:
-    rows = [[a, b, _with_interval(chance, 2)] for a, b, chance in across.improvements]
+def _improvement_table(across: AcrossGames) -> Table:
+    rows = [[a, b, _with_interval(chance, ".2f")] for a, b, chance in across.improvements]
     return Table(["A", "B", "P(A beats B)"], rows, 2)
 
 
-def _with_interval(found: Estimate, decimals: int) -> str:
-    value, low, high = (x is not None and _shown(float(x), decimals) for x in found)
-    return f"{value} [{low}, {high}]" if low else f"{value}"
+def _with_interval(found: Estimate, form: str) -> str:
+    value = _cell(found.value, form)
+    return value if found.low is None else f"{value} {_interval(found.low, found.high, form)}"
 
 
-def _shown(value: float | None, decimals: int) -> str:
-    return MISSING if value is None else f"{value:z.{decimals}f}"
+def _interval(low: float, high: float, form: str) -> str:
+    return f"[{_cell(low, form)}, {_cell(high, form)}]"
 
 
-def _decimals(scores: Iterable[float]) -> int:
-    """For four digits of the largest."""
+def _cell(value: float | None, form: str) -> str:
+    return MISSING if value is None else f"{value:z{form}}"
+
+
+def _four_digits(scores: Iterable[float]) -> str:
+    """The format that shows four digits of the largest."""
     largest = max(map(abs, scores), default=0)
-    return min(max(3 - math.floor(math.log10(largest or 1)), 0), 10)
-
-
-def threshold_sentence(result: TaskResult) -> str:
-    if result.threshold is None:
-        return "No threshold: no run has a final score."
-    return f"Threshold: {result.threshold.score:.10g} ({result.threshold.source})."
-
-
-def _score_row(row: VariantResult, decimals: int) -> list[str]:
-    def score(value: float | None) -> str:
-        return _shown(value, decimals)
-
-    variant = row.variant
-    finished, started, logged = len(variant.scores), len(variant.runs), len(variant.logged_runs)
-    minutes = row.minutes_to_threshold
-    return [
-        variant.label,
-        str(finished) if finished == started else f"{finished} of {started}",
-        score(row.mean),
-        f"[{score(row.interval[0])}, {score(row.interval[1])}]" if row.interval else MISSING,
-        score(row.iqm),
-        f"{row.reached}/{logged}" if logged else MISSING,
-        MISSING if row.steps_to_threshold is None else f"{row.steps_to_threshold:,.0f}",
-        MISSING if minutes is None else f"{minutes:.{2 if minutes < 10 else 1}f}",
-    ]
+    return f".{min(max(3 - math.floor(math.log10(largest or 1)), 0), 10)}f"

@@ -5,7 +5,8 @@ import pytest
 import yaml
 
 from rlref.report.discovery import load_runs
-from rlref.report.results import analyse
+from rlref.report.grouping import group_runs
+from rlref.report.thresholds import set_thresholds
 from rlref.settings.parsing import unflatten
 
 
@@ -53,5 +54,11 @@ def make_run(tmp_path):
 
 @pytest.fixture
 def analysed(tmp_path):
-    """Each task's result for the runs made so far, given these --threshold arguments."""
-    return lambda *arguments: analyse(load_runs(tmp_path)[0], list(arguments))
+    """The tasks of the runs made so far, given these --threshold arguments."""
+
+    def analyse(*arguments):
+        tasks = group_runs(load_runs(tmp_path)[0])
+        set_thresholds(tasks, list(arguments))
+        return tasks
+
+    return analyse

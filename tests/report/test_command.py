@@ -4,7 +4,8 @@ import pytest
 
 from rlref.errors import RlrefError
 from rlref.report.command import main
-from rlref.report.formats import escape_csv, escape_latex, escape_markdown
+from rlref.report.csv_files import escape_csv
+from rlref.report.formats import escape_latex, escape_markdown
 
 
 def read_csv(path):

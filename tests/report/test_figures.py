@@ -1,11 +1,6 @@
 import pytest
 
-from rlref.report import figures
-
-
-def draw(result, against):
-    variants = result.task.variants
-    return figures.draw_figure(result, variants, [v.label for v in variants], against)
+from rlref.report.figures import task_figures
 
 
 @pytest.mark.parametrize(("against", "end"), [("steps", 1000), ("time", 100 / 60)])
@@ -13,7 +8,7 @@ def test_the_mean_and_band_come_from_finished_seeds_only(make_run, analysed, aga
     for seed, score in enumerate([100, 200, 300]):
         make_run(f"{seed}", seed=seed, score=score)
     make_run("killed", seed=9, score=50, steps=400, status=None)
-    figure = draw(analysed("150")[0], against)
+    figure = dict(task_figures(analysed("150")))[f"cartpole-v1-{against}"]
     for axes in figure.axes:
         *seeds, mean = axes.lines[:5]
         assert [line.get_linestyle() for line in seeds] == ["-", "-", "-", ":"]
@@ -24,13 +19,9 @@ def test_the_mean_and_band_come_from_finished_seeds_only(make_run, analysed, aga
     assert figure.legends[0].get_texts()[0].get_text() == "dqn (n = 3 of 4)"
 
 
-def test_every_variant_is_drawn_in_a_colour_of_its_own(tmp_path, make_run, analysed, monkeypatch):
+def test_every_variant_is_drawn_in_a_colour_of_its_own(make_run, analysed):
     for number in range(9):
         make_run(f"{number}", agent=f"agent{number}")
-    saved = {}
-    monkeypatch.setattr(
-        figures, "save", lambda figure, path, dpi: saved.update({path.name: figure})
-    )
-    figures.write_figures(analysed(), tmp_path)
-    legends = [saved[f"cartpole-v1{page}-steps.png"].legends[0] for page in ("", "-2")]
+    drawn = dict(task_figures(analysed()))
+    legends = [drawn[f"cartpole-v1{page}-steps"].legends[0] for page in ("", "-2")]
     assert [len({line.get_color() for line in legend.get_lines()}) for legend in legends] == [5, 4]

@@ -111,12 +111,10 @@ def test_each_game_gets_a_curve(at_the_end, source, play, report, monkeypatch):
         kept = [line for line in lines if not (at_the_end and "eval/" in line)]
         (folder / "metrics.jsonl").write_text("".join([*kept, last]))
     drawn = {}
-    monkeypatch.setattr("rlref.report.figures.draw_figure", lambda *_: None)
-    for module in ("figures", "game_figures"):
-        monkeypatch.setattr(
-            f"rlref.report.{module}.save",
-            lambda figure, path, dpi: drawn.update({path.stem: figure}),
-        )
+    monkeypatch.setattr("rlref.report.figures.task_figures", lambda tasks: [])
+    monkeypatch.setattr(
+        "rlref.report.style.save", lambda figure, path, dpi: drawn.update({path.stem: figure})
+    )
     report("figures")
     grid = drawn["games-curves"]
     assert grid.get_supylabel() == f"{source} return"
@@ -177,12 +175,19 @@ def test_other_envs_are_normalised_only_from_a_file(own_envs, report, tmp_path):
     assert means(tmp_path) == pytest.approx({"dqn": 0.5})
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "cp1252"])
+def test_the_file_may_be_as_a_spreadsheet_saves_it(encoding, tmp_path):
+    text = "env,random,human,note\r\ncartpole,20,500,joué deux fois\r\n"
+    (tmp_path / "own.csv").write_bytes(text.encode(encoding))
+    assert read_baselines(tmp_path / "own.csv") == {"cartpole": ("cartpole", 20, 500)}
+
+
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
         (b"", "must begin with"),
         (b"env;random;human\ncartpole;1;2", "with commas"),
-        ("env,random,human".encode("utf-16"), "UTF-8"),
+        (bytes(range(256)), "must begin with"),
         (b"env,random,human\ncartpole,1,1,200", "a cell for each column"),
         (b"env,random,human\ncartpole,5,5", "above the random"),
         (b"env,random,human\ncartpole,nan,5", "above the random"),

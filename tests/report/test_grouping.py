@@ -1,8 +1,10 @@
 import pytest
 
+from rlref.report.flags import all_flags
 
-def labels(result):
-    return [variant.label for variant in result.task.variants]
+
+def labels(task):
+    return [variant.label for variant in task.variants]
 
 
 def test_labels_name_only_what_differs_within_an_agent(make_run, analysed):
@@ -18,8 +20,8 @@ def test_labels_name_only_what_differs_within_an_agent(make_run, analysed):
 def test_seeds_hardware_and_env_labels_do_not_split_a_variant(make_run, analysed):
     make_run("a", seed=1, settings={"threads": 1, "env.max_episode_steps": None})
     make_run("deep/er/b", seed=2, settings={"threads": 4, "env.name": "gym", "wandb.mode": "x"})
-    (result,) = analysed()
-    assert [[run.config["seed"] for run in v.runs] for v in result.task.variants] == [[1, 2]]
+    (task,) = analysed()
+    assert [[run.config["seed"] for run in v.runs] for v in task.variants] == [[1, 2]]
 
 
 def test_a_key_that_one_variant_omits_tells_them_apart(make_run, analysed):
@@ -31,9 +33,9 @@ def test_a_key_that_one_variant_omits_tells_them_apart(make_run, analysed):
 def test_many_differences_shrink_to_the_telling_ones(make_run, analysed):
     for name, recipe, size in [("a", "fast", 1), ("b", "paper", 2)]:
         make_run(name, settings={"recipe": recipe, "agent.x": size, "agent.y": size, "z": size})
-    (result,) = analysed()
-    assert labels(result) == ["dqn recipe=fast (+3 more)", "dqn recipe=paper (+3 more)"]
-    assert result.task.variants[1].differences == "agent.x=2 agent.y=2 recipe=paper z=2"
+    (task,) = analysed()
+    assert labels(task) == ["dqn recipe=fast (+3 more)", "dqn recipe=paper (+3 more)"]
+    assert task.variants[1].differences == "agent.x=2 agent.y=2 recipe=paper z=2"
 
 
 @pytest.mark.parametrize(
@@ -52,7 +54,7 @@ def test_many_differences_shrink_to_the_telling_ones(make_run, analysed):
 def test_different_tasks_are_never_pooled(make_run, analysed, key, value, label):
     make_run("a", seed=1, score=10)
     make_run("b", seed=2, score=99, settings={key: value})
-    means = {result.task.label: result.rows[0].mean for result in analysed()}
+    means = {task.label: task.ranking[0].mean for task in analysed()}
     assert means == {"CartPole-v1": 10, label: 99}
 
 
@@ -60,6 +62,6 @@ def test_a_repeated_seed_counts_once_and_not_by_its_best_score(make_run, analyse
     make_run("a", status="interrupted")
     make_run("b", score=10)
     make_run("c", score=99)
-    (result,) = analysed()
-    assert result.rows[0].variant.scores == [10]
-    assert "dqn: c: repeats seed 1 of b; not counted twice." in result.flags
+    (task,) = analysed()
+    assert task.ranking[0].scores == [10]
+    assert "dqn: c: repeats seed 1 of b; not counted twice." in all_flags(task)

@@ -29,7 +29,7 @@ def test_broken_lines_are_counted_and_the_rest_is_kept(tmp_path):
     broken += [json.dumps(episode(3, float("nan"))).encode(), b'{"step": 4, "eval/return": null}']
     (tmp_path / "log").write_bytes(b"\n".join([good, *broken, good[:25] + good, b"", good[:40]]))
     log = read_log(tmp_path / "log")
-    assert (log.bad_lines, len(log.episodes), log.evaluations) == (9, 2, [])
+    assert (log.bad_lines, len(log.episodes), log.evaluations) == (9, 1, [])
 
 
 def test_a_resume_replaces_the_evaluations_that_it_repeats(tmp_path):

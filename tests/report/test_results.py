@@ -1,6 +1,7 @@
 import pytest
 
 from rlref.report.discovery import load_runs
+from rlref.report.flags import all_flags
 from rlref.report.tables import comparison_table, score_table
 
 
@@ -8,13 +9,13 @@ def test_the_numbers_of_a_row(make_run, analysed):
     for seed, score in enumerate([100, 200, 300]):
         make_run(f"dqn{seed}", seed=seed, score=score)
         make_run(f"ppo{seed}", agent="ppo", seed=seed, score=score + 150)
-    (result,) = analysed("150")
-    assert score_table(result).rows == [
+    (task,) = analysed("150")
+    assert score_table(task).rows == [
         ["ppo", "3", "350.0", "[101.6, 598.4]", "350.0", "3/3", "500", "0.83"],
         ["dqn", "3", "200.0", "[-48.4, 448.4]", "200.0", "2/3", "800", "1.33"],
     ]
-    assert comparison_table(result).rows == [["ppo", "dqn", "0.89", "0.200"]]
-    assert result.flags == []
+    assert comparison_table(task).rows == [["ppo", "dqn", "0.89", "0.200"]]
+    assert all_flags(task) == []
 
 
 @pytest.mark.parametrize(
@@ -29,10 +30,10 @@ def test_unfinished_runs_are_flagged_and_not_averaged(make_run, analysed, status
     make_run("a", seed=1, score=10)
     make_run("b", seed=2, score=20)
     make_run("c", seed=3, score=900, steps=400, status=status)
-    (result,) = analysed("500")
-    row = score_table(result).rows[0]
+    (task,) = analysed("500")
+    row = score_table(task).rows[0]
     assert (row[1], row[2], row[5]) == ("2 of 3", "15.00", "0/2")
-    assert result.flags == [f"dqn: c: {flag}"]
+    assert all_flags(task) == [f"dqn: c: {flag}"]
 
 
 @pytest.mark.parametrize(
@@ -51,31 +52,33 @@ def test_unfinished_runs_are_flagged_and_not_averaged(make_run, analysed, status
 def test_broken_files_are_flagged(tmp_path, make_run, analysed, name, text, flag):
     make_run("good", seed=1, score=10)
     (make_run("bad", seed=2) / name).write_text(text)
-    (result,) = analysed()
-    assert result.rows[0].variant.scores == [10]
-    assert any(flag in line and "bad: " in line for line in load_runs(tmp_path)[1] + result.flags)
+    (task,) = analysed()
+    assert task.ranking[0].scores == [10]
+    assert any(
+        flag in line and "bad: " in line for line in load_runs(tmp_path)[1] + all_flags(task)
+    )
 
 
 def test_a_cut_log_keeps_its_score_but_gives_no_time(make_run, analysed):
     path = make_run("a") / "metrics.jsonl"
     path.write_bytes(path.read_bytes()[:500])
-    (result,) = analysed("5")
-    assert (result.rows[0].mean, result.rows[0].steps_to_threshold) == (100, None)
-    assert "skipped 1 broken line" in result.flags[0]
-    assert "its log ends at step 100 of 1,000" in result.flags[1]
+    (task,) = analysed("5")
+    assert (task.ranking[0].mean, task.ranking[0].time_to(task.threshold)[1]) == (100, None)
+    assert "skipped 1 broken line" in all_flags(task)[0]
+    assert "its log ends at step 100 of 1,000" in all_flags(task)[1]
 
 
 def test_early_stops_and_unequal_budgets_are_flagged(make_run, analysed):
     make_run("a", seed=1, steps=400, settings={"stop_at_return": 100})
     make_run("b", seed=2, steps=800, settings={"stop_at_return": 100})
     make_run("c", agent="ppo", steps=2000, settings={"total_steps": 2000})
-    (result,) = analysed()
-    flags = "\n".join(result.flags)
+    (task,) = analysed()
+    flags = "\n".join(all_flags(task))
     assert "total_steps differs (1000, 2000)" in flags
     assert "unequal length (400 to 800 steps)" in flags
     assert "stop_at_return ended 2 of 2 seeds early" in flags
     assert "all 2 seeds scored the same" in flags
-    assert (result.rows[0].interval, result.rows[0].steps_to_threshold) == (None, 600)
+    assert (task.ranking[0].interval, task.ranking[0].time_to(task.threshold)[1]) == (None, 600)
 
 
 def test_the_search_skips_hidden_folders_and_survives_links(tmp_path, make_run):

@@ -1,0 +1,130 @@
+"""Reads one run folder, and says what is wrong with it."""
+
+import json
+import os
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import yaml
+from safetensors import safe_open
+
+from rlref.formats.upgrade import FORMAT, upgrade_config
+from rlref.report.metrics import Evaluation, Log, is_finite, read_log
+from rlref.settings.identity import fingerprint
+from rlref.settings.parsing import flatten
+from rlref.settings.schema import FROM_PYTHON, Flat
+
+_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+
+
+class LeftOut(Exception):
+    """Says why a run counts for nothing."""
+
+
+@dataclass
+class Run:
+    name: str  # its folder, relative to the one being reported on
+    config: Flat
+    log: Log = field(default_factory=Log)
+    score: float | None = None  # the final evaluation's mean; only a finished run has one
+    steps: float = 0.0
+    device: str | None = None
+    has_whole_log: bool = False
+    flags: list[str] = field(default_factory=list)
+
+    @property
+    def agent(self) -> str:
+        return show(self.config.get("agent.name") or self.config.get("agent.kind") or "agent")
+
+    @property
+    def env_names(self) -> list[str]:
+        """The most telling first: the presets `gym` and `atari` each stand for many envs."""
+        names = filter(None, map(self.config.get, ("env.game", "env.id", "env.name")))
+        return sorted(map(show, names), key=lambda name: name == FROM_PYTHON) or ["env"]
+
+    @property
+    def stopped_early(self) -> bool:
+        budget, goal = self.config.get("total_steps"), self.config.get("stop_at_return")
+        return goal is not None and is_finite(budget) and self.steps < budget
+
+
+def show(value: Any) -> str:
+    """A setting as the command line would take it."""
+    if isinstance(value, dict):
+        return "{" + ",".join(sorted(f"{name}:{show(item)}" for name, item in value.items())) + "}"
+    if isinstance(value, list | tuple):
+        return "[" + ",".join(map(show, value)) + "]"
+    if value is None or isinstance(value, bool):
+        return json.dumps(value)
+    # Control characters would break a table's rows, or drive the terminal.
+    return "".join(char if char.isprintable() else " " for char in str(value))
+
+
+def read_run(folder: Path, name: str) -> Run:
+    """Raises `LeftOut` if its settings are unknown. Lesser faults become its flags."""
+    if os.path.exists(folder / "run.json"):  # people copy only the files they need from a cluster
+        if not is_finite(version := _read_tree(folder / "run.json").get("format")):
+            raise LeftOut("run.json gives no format")
+        if version > FORMAT:
+            raise LeftOut(f"written by a newer rlref (format {version:g}), so upgrade to read it")
+    run = Run(name, flatten(upgrade_config(_read_tree(folder / "config.yaml"))))
+    if type(run.config.get("seed")) is not int:
+        raise LeftOut("config.yaml gives no seed")
+    if run.config.get("env.id") == FROM_PYTHON:  # its config may hold only a class name
+        with suppress(Exception), safe_open(folder / "policy.safetensors", "numpy") as policy:
+            saved = json.loads(policy.metadata()["rlref"])
+            run.config["spaces"] = fingerprint({k: saved[k] for k in saved if k.endswith("_space")})
+    try:
+        run.log = read_log(folder / "metrics.jsonl")
+    except OSError as error:
+        run.flags.append(f"cannot read metrics.jsonl ({error.strerror})")
+    if run.log.bad_lines:
+        run.flags.append(f"skipped {run.log.bad_lines:,} broken line(s) of metrics.jsonl")
+    run.steps = run.log.last_step
+    try:
+        _apply_summary(run, folder / "summary.json")
+    except LeftOut as error:
+        run.flags.append(f"{error}; left out")
+    return run
+
+
+def _apply_summary(run: Run, path: Path) -> None:
+    """Raises `LeftOut` if it gives no score."""
+    if not os.path.exists(path):
+        raise LeftOut(f"still running or killed, at step {run.steps:,.0f}")
+    summary, log = _read_tree(path), run.log
+    numbers = {name: float(value) for name, value in summary.items() if is_finite(value)}
+    run.steps = numbers.get("steps") or run.steps
+    if summary.get("status") != "finished":
+        status = show(summary.get("status") or "of unknown status")
+        cause = f" ({show(summary['error'])[:200].rstrip('. ')})" if summary.get("error") else ""
+        raise LeftOut(f"{status} at step {run.steps:,.0f}{cause}")
+    run.score = numbers.get("eval_return")
+    if run.score is None:
+        unevaluated = " (eval.episodes=0)" if run.config.get("eval.episodes") == 0 else ""
+        raise LeftOut(f"finished without a finite final score{unevaluated}")
+    run.device = show(summary["device"]) if summary.get("device") else None
+    run.has_whole_log = log.last_step >= run.steps > 0
+    if not run.has_whole_log:
+        run.flags.append(
+            f"its log ends at step {log.last_step:,.0f} of {run.steps:,.0f}; counted in the final "
+            "score, but not in the mean curves or the time to the threshold"
+        )
+    elif not log.evaluations or log.evaluations[-1].step < run.steps:
+        log.evaluations.append(Evaluation(run.steps, run.score, numbers.get("wall_seconds")))
+
+
+def _read_tree(path: Path) -> dict[str, Any]:
+    is_yaml = path.suffix == ".yaml"
+    try:
+        tree = yaml.load(path.read_bytes(), _LOADER) if is_yaml else json.loads(path.read_bytes())
+        if isinstance(tree, dict):
+            return tree
+        problem: str | None = "no settings in it" if is_yaml else "not a JSON object"
+    except OSError as error:
+        problem = error.strerror
+    except (yaml.YAMLError, ValueError, RecursionError):
+        problem = f"not valid {path.suffix[1:].upper()}"
+    raise LeftOut(f"cannot read {path.name} ({problem})")
