@@ -19,6 +19,7 @@ from rlref.runs.folder import RunFolder
 from rlref.runs.job import Job
 from rlref.runs.signals import StopSignals
 from rlref.runs.start import train_in_folder
+from rlref.settings import trust
 from rlref.settings.schema import Settings
 
 POLL_SECONDS = 0.25
@@ -65,6 +66,7 @@ class Task:
 
     notes: Path
     jobs: list[SweepJob] = field(default_factory=list)  # by Hydra's job number in this launch
+    named_code: list[str] = field(default_factory=trust.named)  # a node may have another home
     parallel_jobs: int = 1
     cores: int | None = None  # of each job, if the launcher books them
     requeue: Callable[[], None] | None = None  # if the launcher can
@@ -81,10 +83,10 @@ class Task:
 
     def ask_to_stop(self, signal_number: int | None) -> None:
         if signal_number and not self.stop_signal():
-            (self.notes / f"stop-{signal_number:d}").touch()
+            (self.notes / f"stop.{signal_number:d}").touch()
 
     def stop_signal(self) -> int | None:
-        return next((int(path.name[5:]) for path in self.notes.glob("stop-*")), None)
+        return next((int(path.suffix[1:]) for path in self.notes.glob("stop.*")), None)
 
     def __call__(self, config: object) -> float | None:
         job = self.jobs[HydraConfig.get().job.num]
@@ -96,6 +98,7 @@ class Task:
     def run_apart(self, job: SweepJob) -> float | None:
         """In another process than the sweep's."""
         show_messages()
+        trust.remember(self.named_code)
         with StopSignals() as signals:
             if self.stop_signal():
                 return None
@@ -106,8 +109,8 @@ class Task:
             over.set()
             if self.requeue is None:
                 self.ask_to_stop(signals.received)
-            evicted = signals.received not in (None, signal.SIGINT) and not self.stop_signal()
-            evicted &= outcome.status == "interrupted"
+            from_outside = signals.received not in (None, signal.SIGINT) and not self.stop_signal()
+            evicted = from_outside and outcome.status == "interrupted"
             self.post(job, Outcome("pre-empted", outcome.steps) if evicted else outcome)
         if evicted and self.requeue is not None:
             try:

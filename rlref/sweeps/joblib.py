@@ -6,8 +6,8 @@ import signal
 
 from rlref.memory.limits import usable_cores
 from rlref.runs.signals import STOP_SIGNALS
-from rlref.sweeps.job import Outcome, SweepJob
-from rlref.sweeps.launch import DIED, InProcess
+from rlref.sweeps.job import SweepJob
+from rlref.sweeps.launch import InProcess
 
 log = logging.getLogger(__name__)
 
@@ -22,19 +22,18 @@ class Joblib(InProcess):
         if slots == 1:
             return super().run(jobs)
         self.launcher.joblib["initializer"] = _prepare_worker
-        batches = [jobs]
-        while batches and self.stop_signal is None:
-            self.follow(batch := batches.pop(0))
+        while jobs and self.stop_signal is None:
+            self.follow(jobs)
             # When one worker dies, joblib kills the rest. Alone, each shows whether it was the one.
-            suspects = [job for job in batch if job.outcome.status == "running"]
-            waiting = [job for job in batch if job.outcome.status == "not started"]
-            if self.stop_signal is None and len(suspects) == 1:
-                self.settle(suspects[0], Outcome("failed", error=f"{DIED}."))
-            elif self.stop_signal is None and suspects:
+            suspects = [job for job in jobs if job.outcome.status == "running"]
+            if len(suspects) > 1 and self.stop_signal is None:
                 numbers = ", ".join(str(job.number) for job in suspects)
                 log.warning(f"A worker died, so jobs {numbers} continue one at a time.")
-                batches = [[job] for job in suspects] + batches
-            batches += [waiting] if waiting else []
+            for job in suspects:
+                if len(suspects) > 1 and self.stop_signal is None:
+                    self.follow([job])
+                self.fail_if_lost(job)
+            jobs = [job for job in jobs if job.outcome.status == "not started"]
 
 
 def _prepare_worker() -> None:

@@ -10,7 +10,6 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any, ClassVar
 
 import psutil
@@ -37,10 +36,6 @@ class Dispatcher:
     def stop_signal(self) -> int | None:
         return self.signals.received or self.task.stop_signal()
 
-    @property
-    def logs(self) -> Path:
-        return self.task.notes / ".submitit"
-
     def check(self) -> None:
         """Refuses a launcher that cannot work as it is set up."""
 
@@ -48,11 +43,17 @@ class Dispatcher:
         """Returns once each job has its outcome, or the sweep has been stopped."""
         self.follow(jobs)
         for job in jobs:
-            if not job.outcome.is_final and self.stop_signal is None:
-                began = job.outcome.status == "running"
-                cause = DIED if began else "It was cancelled, or could not start"
-                reason = f"{cause}. See the logs in {self.logs}."
-                self.settle(job, Outcome("failed", job.outcome.steps, error=reason))
+            self.fail_if_lost(job)
+
+    def fail_if_lost(self, job: SweepJob) -> None:
+        """Call it once the job can post nothing more."""
+        if not job.outcome.is_final and self.stop_signal is None:
+            self.settle(job, Outcome("failed", job.outcome.steps, error=self.why_lost(job)))
+
+    def why_lost(self, job: SweepJob) -> str:
+        if job.outcome.status == "running":
+            return f"{DIED}."
+        return "It was cancelled, or could not start."
 
     def launch(self, jobs: list[SweepJob]) -> None:
         self.task.jobs = jobs
@@ -72,7 +73,8 @@ class Dispatcher:
                 errors.append(error)
 
         errors: list[Exception] = []
-        (thread := threading.Thread(target=launch, daemon=True)).start()
+        thread = threading.Thread(target=launch, daemon=True)
+        thread.start()
         try:
             while self.is_busy(jobs, thread.is_alive()):
                 if (received := self.signals.received) not in self.survived_signals:
@@ -113,5 +115,6 @@ def live_children() -> list[psutil.Process]:
     for child in psutil.Process().children(recursive=True):
         with suppress(psutil.Error):
             is_helper = "resource_tracker" in " ".join(child.cmdline())
-            live += [child] * (child.status() != psutil.STATUS_ZOMBIE and not is_helper)
+            if child.status() != psutil.STATUS_ZOMBIE and not is_helper:
+                live.append(child)
     return live

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -58,8 +59,8 @@ class Planner:
 
     def plan(self, overrides: Sequence[str]) -> SweepJob:
         """Adds a job. Its outcome is final at once if it is refused, finished or a duplicate."""
-        swept = [word for word in overrides if word.partition("=")[0] not in self._fixed_keys]
-        job = SweepJob(len(self.jobs) + 1, " ".join(w.lstrip("+") for w in swept), list(overrides))
+        swept = [x.lstrip("+") for x in overrides if x.partition("=")[0] not in self._fixed_keys]
+        job = SweepJob(len(self.jobs) + 1, " ".join(swept), list(overrides))
         loader = GlobalHydra.instance().config_loader()
         config = loader.load_sweep_config(self._config, job.overrides)
         config.hydra.job.num, outer = len(self.jobs), HydraConfig.instance().cfg
@@ -72,6 +73,13 @@ class Planner:
             HydraConfig.instance().cfg = outer
         self.jobs.append(job)
         return job
+
+    def remove_unused_parent(self) -> None:
+        """It is empty if no job got as far as its first step."""
+        if self.new_parent is not None:
+            with suppress(OSError):
+                self.new_parent.rmdir()
+                self.new_parent = None
 
     def _place(self, job: SweepJob, chosen: dict[str, Any]) -> Outcome:
         if chosen.get("run_dir") == self._fixed_run_dir:

@@ -7,7 +7,7 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -15,14 +15,15 @@ from typing import Any
 import filelock
 
 from rlref.errors import RlrefError, missing_extra, refuse_if
-from rlref.sweeps.job import Outcome, SweepJob, Task
+from rlref.sweeps.job import SweepJob, Task
 from rlref.sweeps.launch import DIED, Dispatcher
 from rlref.units import format_count, parse_bytes
 
 log = logging.getLogger(__name__)
 
 OBJECT_STORE_BYTES = 80 * 2**20  # about the least that Ray takes; jobs exchange nothing through it
-_RESOURCES = {"num_cpus": "CPU", "num_gpus": "GPU", "memory": "memory"}
+# Each option that books a resource, with Ray's name for that, its least value, and an example.
+_RESOURCES = {"num_cpus": ("CPU", 1, 2), "num_gpus": ("GPU", 0, 1), "memory": ("memory", 1, "4GB")}
 
 
 class Ray(Dispatcher):
@@ -31,20 +32,21 @@ class Ray(Dispatcher):
     def check(self) -> None:
         if find_spec("ray") is None:
             raise missing_extra("This launcher", "ray")
-        asked = self._asked = dict(self.launcher["ray"]["remote"])
-        if isinstance(memory := asked["memory"], str):
-            asked["memory"] = parse_bytes(memory) or memory
-        for name in _RESOURCES:  # 4e9 is a float
-            if isinstance(asked[name], float) and asked[name].is_integer():
-                asked[name] = int(asked[name])
-        for name, least, example in (("num_cpus", 1, 2), ("num_gpus", 0, 1), ("memory", 1, "4GB")):
-            value = asked[name]
+        self._asked = dict(self.launcher["ray"]["remote"])
+        self._needs = dict(self._asked.get("resources") or {})
+        for name, (resource, least, example) in _RESOURCES.items():
+            value = self._asked[name]
+            if name == "memory" and value is None:
+                continue
+            amount = parse_bytes(value) if name == "memory" and isinstance(value, str) else value
             refuse_if(
-                not (type(value) is int and value >= least) and (name, value) != ("memory", None),
+                type(amount) not in (int, float) or amount % 1 or amount < least,  # 4e9 is a float
                 f"hydra.launcher.ray.remote.{name}={value} is not valid: give a whole number from "
                 f"{least} up, such as {example}.",
             )
+            self._asked[name] = self._needs[resource] = int(amount)
         self._remote: Any = None
+        self._lost: dict[int, str | None] = {}  # why, by the job's number
 
     def run(self, jobs: list[SweepJob]) -> None:
         for job in jobs:
@@ -56,13 +58,10 @@ class Ray(Dispatcher):
             )
         if self._remote is None:
             self._connect()
-        self._pending: dict[Any, SweepJob] = {}
-        self._lost: dict[int, str] = {}
-        self.follow(jobs)
-        for job in jobs:
-            if not job.outcome.is_final and self.stop_signal is None:
-                error = self._lost.get(job.number, f"{DIED}.")
-                self.settle(job, Outcome("failed", job.outcome.steps, error=error))
+        super().run(jobs)
+
+    def why_lost(self, job: SweepJob) -> str:
+        return self._lost.get(job.number) or super().why_lost(job)
 
     def _connect(self) -> None:
         options: dict[str, Any] = {"logging_level": logging.WARNING} | self.launcher["ray"]["init"]
@@ -82,12 +81,10 @@ class Ray(Dispatcher):
         except Exception as error:
             raise RlrefError(f"Ray could not start, or connect to {address}: {error}") from None
         nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-        needs = {kind: self._asked[name] or 0 for name, kind in _RESOURCES.items()}
-        needs |= self._asked.get("resources") or {}
+        fits = any(all(node.get(k, 0) >= n for k, n in self._needs.items()) for node in nodes)
         refuse_if(
-            not self.launcher["wait_for_nodes"]
-            and not any(all(node.get(k, 0) >= n for k, n in needs.items()) for node in nodes),
-            f"No node of this Ray has what a job asks for ({needs}). Ask for less in "
+            not (fits or self.launcher["wait_for_nodes"]),
+            f"No node of this Ray has what a job asks for ({self._needs}). Ask for less in "
             "hydra.launcher.ray.remote, or if nodes come on demand, set "
             "hydra.launcher.wait_for_nodes=true.",
         )
@@ -115,20 +112,19 @@ class Ray(Dispatcher):
         # Where the user keeps wandb offline, the nodes must not go online.
         variables = {name: value for name, value in os.environ.items() if name.startswith("WANDB_")}
         variables.pop("WANDB_SERVICE", None)
-        place = _Place(os.getcwd(), sys.path, variables | self._home)
+        place, pending = (os.getcwd(), sys.path, variables | self._home), {}
         for job in jobs:
             task = ray.cloudpickle.dumps(replace(self.task, jobs=[job]))
-            self._pending[self._remote.remote(place, self._asked, task)] = job
-        while self._pending:
-            for done in ray.wait(list(self._pending), timeout=1)[0]:
-                job = self._pending.pop(done)
+            pending[self._remote.remote(task, self._asked, *place)] = job.number
+        while pending:
+            for done in ray.wait(list(pending), timeout=1)[0]:
+                number = pending.pop(done)
                 try:
-                    if problem := ray.get(done):
-                        self._lost[job.number] = problem
+                    self._lost[number] = ray.get(done)
                 except ray.exceptions.RayTaskError as error:
-                    self._lost[job.number] = str(error)
+                    self._lost[number] = str(error)
                 except ray.exceptions.RayError as error:
-                    self._lost[job.number] = f"{DIED} ({type(error).__name__})."
+                    self._lost[number] = f"{DIED} ({type(error).__name__})."
 
     def is_busy(self, jobs: list[SweepJob], launching: bool) -> bool:
         """After a stop, the jobs that still wait for a node end with the connection."""
@@ -136,23 +132,18 @@ class Ray(Dispatcher):
         return launching and not (self.stop_signal is not None and waiting_only)
 
 
-@dataclass(frozen=True)
-class _Place:
-    folder: str
-    import_path: list[str]
-    variables: dict[str, str]
-
-
-def _work(place: _Place, asked: dict[str, Any], pickled_task: bytes) -> str | None:
+def _work(
+    pickled_task: bytes, asked: dict[str, Any], folder: str, path: list[str], env: dict[str, str]
+) -> str | None:
     """Runs in a process of its own. Returns why the job could not begin, if so."""
     import ray
 
-    unshared = f"A node does not see {place.folder}. All nodes must share it, and the run folders."
-    if not os.path.isdir(place.folder):
+    unshared = f"A node does not see {folder}. All nodes must share it, and the run folders."
+    if not os.path.isdir(folder):
         return unshared
-    os.chdir(place.folder)
-    sys.path += [path for path in place.import_path if path not in sys.path]
-    os.environ.update(place.variables)
+    os.chdir(folder)
+    sys.path += [entry for entry in path if entry not in sys.path]
+    os.environ.update(env)
     if not asked["num_gpus"]:
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
     task: Task = ray.cloudpickle.loads(pickled_task)  # only now can the user's modules be found

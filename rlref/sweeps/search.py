@@ -5,13 +5,12 @@ through its finished runs without training them, and then goes on.
 """
 
 import math
-from collections.abc import Iterable
 from enum import Enum
 from typing import Any
 
-from hydra.core.override_parser.types import Override
 from omegaconf import DictConfig
 
+from rlref.config.request import Request
 from rlref.errors import refuse_if
 from rlref.runs.invocation import command_line
 from rlref.sweeps.job import SweepJob
@@ -23,7 +22,7 @@ def is_search(config: DictConfig) -> bool:
     return bool(config.hydra.sweeper._target_.endswith(".OptunaSweeper"))
 
 
-def prepare(config: DictConfig, swept: Iterable[Override], max_jobs: int) -> None:
+def prepare(config: DictConfig, has_ranges: bool, max_jobs: int) -> None:
     import optuna
 
     optuna.logging.set_verbosity(optuna.logging.WARNING)
@@ -40,7 +39,7 @@ def prepare(config: DictConfig, swept: Iterable[Override], max_jobs: int) -> Non
             f"hydra.sweeper.{name} must be a whole number from 1 to {max_jobs:,}.",
         )
     refuse_if(
-        not (list(swept) or sweeper.search_space or sweeper.custom_search_space),
+        not (has_ranges or sweeper.search_space or sweeper.custom_search_space),
         "There is nothing to search. Add a range, as in 'agent.lr=tag(log,interval(1e-4,1e-2))'.",
     )
     refuse_if(config.eval.get("episodes") == 0, "A search needs scores: leave eval.episodes=0 out.")
@@ -53,16 +52,19 @@ def worst_score(config: DictConfig) -> float:
     return math.inf if config.hydra.sweeper.get("direction") == "minimize" else -math.inf
 
 
-def verdict(jobs: list[SweepJob], config: DictConfig, file_words: list[str]) -> str:
+def verdict(jobs: list[SweepJob], config: DictConfig, request: Request) -> str:
     """The best trial so far, as a command for one new run."""
     scored = [job for job in jobs if job.outcome.score is not None]
     if not scored:
         return "No trial has a score."
     choose: Any = min if worst_score(config) > 0 else max
     best = choose(scored, key=lambda job: job.outcome.score)
-    words = [word.removeprefix("++") for word in best.overrides]
-    words = [word for word in words if word.partition("=")[0] not in _PLACES]
+    arguments = [f"--config-dir={folder}" for folder in request.config_dirs]
+    if request.config_file is not None:  # it may hold the sweep, which must be switched off
+        arguments += [f"--config-name={request.config_file}", "hydra.mode=RUN"]
+    overrides = (override.removeprefix("++") for override in best.overrides)
+    arguments += [override for override in overrides if override.partition("=")[0] not in _PLACES]
     return (
         f"Best of {len(scored)}: job {best.number}, with {best.outcome.score:.6g}. Luck is part of "
-        f"a best score, so try it on new seeds:\n{command_line('train', *file_words, *words)}"
+        f"a best score, so try it on new seeds:\n{command_line('train', *arguments)}"
     )

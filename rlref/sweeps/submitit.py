@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 from rlref.errors import refuse_if
 from rlref.sweeps.job import SweepJob
@@ -19,6 +20,13 @@ SQUEUE_SECONDS = 15.0
 
 
 class Submitit(Dispatcher):
+    @property
+    def logs(self) -> Path:
+        return self.task.notes / ".submitit"
+
+    def why_lost(self, job: SweepJob) -> str:
+        return f"{super().why_lost(job)} See the logs in {self.logs}."
+
     def run(self, jobs: list[SweepJob]) -> None:
         log.info(f"Submitting {format_count(len(jobs), 'job')}, with the output in {self.logs}.")
         super().run(jobs)

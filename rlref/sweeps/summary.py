@@ -7,6 +7,8 @@ from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 
+from tabulate import tabulate
+
 from rlref.runs.invocation import command_line, path_argument
 from rlref.sweeps.job import SweepJob
 
@@ -15,7 +17,7 @@ log = logging.getLogger(__name__)
 
 def announce(job: SweepJob, total: int) -> None:
     outcome = job.outcome
-    title = f"Job {job.number} of {total}" + f" ({job.name})" * bool(job.name)
+    title = f"Job {job.number} of {total}" + (f" ({job.name})" if job.name else "")
     if outcome.status == "failed":
         with suppress(OSError):
             print(f"Error: {title} failed: {outcome.error}", file=sys.stderr, flush=True)
@@ -51,9 +53,8 @@ def conclude(jobs: list[SweepJob], arguments: list[str], stopped: bool) -> None:
         score = "-" if outcome.score is None else f"{outcome.score:.6g}"
         shown = os.path.relpath(folder, top) if folder and folder.exists() else "-"
         rows.append((str(job.number), job.name or "-", status, steps, score, shown))
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    layout = "{{:>{}}}  {{:{}}}  {{:{}}}  {{:>{}}}  {{:>{}}}  {{}}".format(*widths)
-    lines = ["", *(layout.format(*row) for row in rows), ""]
+    sides = ("right", "left", "left", "right", "right", "left")
+    lines = ["", tabulate(rows, tablefmt="plain", colalign=sides, disable_numparse=True), ""]
     errors = {job.number: job.outcome.error for job in jobs}
     lines += [f"Job {n}: {error.strip().splitlines()[0]}" for n, error in errors.items() if error]
     counts = Counter(row[2] for row in rows[1:])

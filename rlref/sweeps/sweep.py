@@ -4,7 +4,7 @@ import logging
 import math
 import shutil
 from collections.abc import Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -44,57 +44,49 @@ _DISPATCHERS = {
 
 def run_sweep(request: Request) -> int:
     """Returns the exit status."""
-    with open_hydra(request) as load, ExitStack() as for_the_sweep:
+    with open_hydra(request) as load, ExitStack() as cleanup:
         config = load(request.overrides, RunMode.MULTIRUN)
-        for_the_sweep.enter_context(quietly(quiet := config.log.get("quiet") is True))
-        # A file's sweep is read as the command line's is, and the command line wins.
-        params = config.hydra.sweeper.get("params")
-        listed: Any = OmegaConf.to_container(params, resolve=True) if params else {}
-        words = [translate(f"{k}={v}", request.config_dirs, True) for k, v in listed.items()]
-        words += OmegaConf.to_container(config.hydra.overrides.task)  # type: ignore[arg-type]
-        parser = OverridesParser.create(GlobalHydra.instance().config_loader())
-        given = {item.get_key_element(): item for item in parser.parse_overrides(words)}
-        swept = {key: item for key, item in given.items() if item.is_sweep_override()}
-        refuse_if(
-            config.hydra.sweeper._target_.endswith(".BasicSweeper")
-            and math.prod(map(_count_values, swept.values())) > MAX_JOBS,
-            f"Sweeping {' and '.join(swept)} gives more than {MAX_JOBS:,} jobs, which is the "
-            "limit. Sweep fewer values, or split them over several commands.",
-        )
-        planner = Planner(config, given.keys() - swept.keys())
-        with leaving_nothing_empty(planner.home / NOTES):
-            notes = new_folder("sweep", planner.home / NOTES).absolute()
-            sweep, place = Sweep(planner, notes), f"hydra.sweep.dir={quoted(str(notes))}"
-            try:
-                config = load([*request.overrides, place], RunMode.MULTIRUN)
-                if search.is_search(config):
-                    search.prepare(config, swept.values(), MAX_JOBS)
-                sweep.run(config, [str(item.input_line) for item in given.values()])
-            except KeyboardInterrupt:
-                if sweep.stop_signal is None:
-                    raise
-            finally:
-                if not sweep.launched:
-                    shutil.rmtree(notes, ignore_errors=True)
-                if planner.new_parent is not None:
-                    with suppress(OSError):
-                        planner.new_parent.rmdir()  # if no job got as far as its first step
-    made = [path_override("run_dir", new) for new in [planner.new_parent] if new and new.exists()]
-    with quietly(quiet):
+        cleanup.enter_context(quietly(config.log.get("quiet") is True))
+        overrides = _overrides_by_key(config, request)
+        planner = Planner(config, {k for k, v in overrides.items() if not v.is_sweep_override()})
+        cleanup.enter_context(leaving_nothing_empty(planner.home / NOTES))
+        notes = new_folder("sweep", planner.home / NOTES).absolute()
+        sweep, place = Sweep(planner, notes), f"hydra.sweep.dir={quoted(str(notes))}"
+        try:
+            config = load([*request.overrides, place], RunMode.MULTIRUN)
+            sweep.run(config, list(overrides.values()))
+        except KeyboardInterrupt:
+            if sweep.stop_signal is None:
+                raise
+        finally:
+            if not sweep.launched:
+                shutil.rmtree(notes, ignore_errors=True)
+            planner.remove_unused_parent()
+        made = [path_override("run_dir", planner.new_parent)] if planner.new_parent else []
         summary.conclude(planner.jobs, [*request.words, *made], sweep.stop_signal is not None)
     if search.is_search(config):
-        print(search.verdict(planner.jobs, config, _file_words(request)))
+        print(search.verdict(planner.jobs, config, request))
     if sweep.stop_signal is not None:
         return 128 + sweep.stop_signal
     return int(any(job.outcome.status in ("failed", "interrupted") for job in planner.jobs))
 
 
-def _file_words(request: Request) -> list[str]:
-    """What reads the user's own files again. One that holds a sweep needs it switched off."""
-    words = [f"--config-dir={folder}" for folder in request.config_dirs]
-    if request.config_file is not None:
-        words += [f"--config-name={request.config_file}", "hydra.mode=RUN"]
-    return words
+def _overrides_by_key(config: DictConfig, request: Request) -> dict[str, Override]:
+    """A file's sweep is read as the command line's is, and the command line wins."""
+    params = config.hydra.sweeper.get("params")
+    listed: Any = OmegaConf.to_container(params, resolve=True) if params else {}
+    texts = [translate(f"{k}={v}", request.config_dirs, True) for k, v in listed.items()]
+    texts += OmegaConf.to_container(config.hydra.overrides.task)  # type: ignore[arg-type]
+    parser = OverridesParser.create(GlobalHydra.instance().config_loader())
+    overrides = {item.get_key_element(): item for item in parser.parse_overrides(texts)}
+    swept = {key: item for key, item in overrides.items() if item.is_sweep_override()}
+    refuse_if(
+        config.hydra.sweeper._target_.endswith(".BasicSweeper")
+        and math.prod(map(_count_values, swept.values())) > MAX_JOBS,
+        f"Sweeping {' and '.join(swept)} gives more than {MAX_JOBS:,} jobs, which is the "
+        "limit. Sweep fewer values, or split them over several commands.",
+    )
+    return overrides
 
 
 def _count_values(item: Override) -> int:
@@ -110,11 +102,15 @@ class Sweep:
     """Stands in for the launcher, so that it sees each batch of jobs before they start."""
 
     def __init__(self, planner: Planner, notes: Path) -> None:
-        self._planner, self._task, self.launched, self._told = planner, Task(notes), False, 0
+        self._planner, self._task = planner, Task(notes)
+        self._announced = 0  # of the planned jobs
+        self.launched = False
         self.stop_signal: int | None = None
 
-    def run(self, config: DictConfig, arguments: list[str]) -> None:
+    def run(self, config: DictConfig, overrides: list[Override]) -> None:
         """As Hydra's own multirun, which offers no way to get between sweeper and launcher."""
+        if search.is_search(config):
+            search.prepare(config, any(item.is_sweep_override() for item in overrides), MAX_JOBS)
         callbacks, name = Callbacks(config), config.hydra.job.config_name
         callbacks.on_multirun_start(config=config, config_name=name)
         context = HydraContext(GlobalHydra.instance().config_loader(), callbacks)
@@ -133,10 +129,10 @@ class Sweep:
         self._worst_score = search.worst_score(config)
         self._dispatcher.check()
         holder.launcher = self
-        holder.params = getattr(holder, "params", None) and {}  # `arguments` has them
+        holder.params = getattr(holder, "params", None) and {}  # `overrides` has them
         holder.validate_batch_is_legal = lambda batch: None  # planning composes each job anyway
         with self._dispatcher.cleanup:
-            sweeper.sweep(arguments=arguments)
+            sweeper.sweep(arguments=[item.input_line for item in overrides])
         callbacks.on_multirun_end(config=config, config_name=name)
         if (mistake := self._one_mistake()) is not None:
             raise RlrefError(mistake)
@@ -153,9 +149,9 @@ class Sweep:
                 log.info(f"Planning jobs {number + 1} to {min(number + 50, total)} of {total}.")
             jobs.append(self._planner.plan(overrides))
         if self._one_mistake() is None:
-            for job in self._planner.jobs[self._told :]:
+            for job in self._planner.jobs[self._announced :]:
                 self._announce(job)
-            self._told = len(self._planner.jobs)
+            self._announced = len(self._planner.jobs)
         if left := [job for job in jobs if not job.outcome.is_final]:
             self.launched = True
             try:

@@ -19,7 +19,9 @@ from hydra.plugins.sweeper import Sweeper
 
 from rlref.runs import build
 from rlref.runs.checkpoints import Checkpoints
+from rlref.settings import trust
 from rlref.sweeps import sweep
+from rlref.sweeps.job import Outcome, SweepJob, Task
 from tests.app.sweeping import run_folders, statuses, summary, sweep_words, weights
 
 
@@ -213,6 +215,17 @@ def test_hydras_callbacks_are_called(run_sweep):
     word = "+hydra.callbacks.mine._target_=tests.app.test_sweep.Recorder"
     _, output = run_sweep(f"seed=1,2 total_steps=40 {word}")
     assert re.findall(r"callback: (\w+)", output) == ["start", "job", "job", "end"]
+
+
+def test_a_job_on_another_machine_gets_the_code_that_the_user_has_named(here, monkeypatch):
+    monkeypatch.setenv("XDG_STATE_HOME", str(here / "login-node"))
+    trust.remember(["my_envs:Maze"])
+    task = Task(here)
+    monkeypatch.setenv("XDG_STATE_HOME", str(here / "compute-node"))
+    assert "my_envs:Maze" not in trust.named()
+    monkeypatch.setattr(Task, "_train", lambda *_: Outcome("finished"))
+    task.run_apart(SweepJob(1, "", []))
+    assert "my_envs:Maze" in trust.named()
 
 
 def test_wandbs_stop_button_ends_that_job_alone(command, monkeypatch):
