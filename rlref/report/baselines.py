@@ -9,7 +9,7 @@ import logging
 import math
 from pathlib import Path
 
-import charset_normalizer
+from charset_normalizer import from_path
 
 from rlref.errors import RlrefError, did_you_mean, refuse_if
 from rlref.report.runs import show
@@ -19,6 +19,7 @@ log = logging.getLogger(__name__)
 
 ATARI_57 = Path(__file__).with_name("atari57.csv")
 MAX_FILE_BYTES = 1_000_000
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # a table has too little prose for a wider guess
 _COLUMNS = ("env", "random", "human")
 
 
@@ -26,8 +27,9 @@ def read_baselines(path: Path) -> dict[str, Baseline]:
     """By the env's name in lower case."""
     try:
         refuse_if(path.stat().st_size > MAX_FILE_BYTES, f"{path} is over the limit of 1 MB.")
-        lines = str(charset_normalizer.from_path(path).best() or "").splitlines()
-        rows = [[show(cell.strip()) for cell in row] for row in csv.reader(lines)]
+        text = from_path(path, threshold=math.inf, cp_isolation=_ENCODINGS).best()
+        lines = csv.reader(str(text or "").splitlines(keepends=True))
+        rows = [[show(cell).strip() for cell in line] for line in lines]
     except OSError as error:
         raise RlrefError(f"Cannot read {path}: {error.strerror}.") from None
     except csv.Error:

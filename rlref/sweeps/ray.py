@@ -38,7 +38,8 @@ class Ray(Dispatcher):
             value = self._asked[name]
             if name == "memory" and value is None:
                 continue
-            amount = parse_bytes(value) if name == "memory" and isinstance(value, str) else value
+            is_size = name == "memory" and isinstance(value, str)
+            amount: Any = parse_bytes(value) if is_size else value
             refuse_if(
                 type(amount) not in (int, float) or amount % 1 or amount < least,  # 4e9 is a float
                 f"hydra.launcher.ray.remote.{name}={value} is not valid: give a whole number from "

@@ -63,7 +63,7 @@ def run_sweep(request: Request) -> int:
                 shutil.rmtree(notes, ignore_errors=True)
             planner.remove_unused_parent()
         made = [path_override("run_dir", planner.new_parent)] if planner.new_parent else []
-        summary.conclude(planner.jobs, [*request.words, *made], sweep.stop_signal is not None)
+        summary.conclude(planner.jobs, [*request.arguments, *made], sweep.stop_signal is not None)
     if search.is_search(config):
         print(search.verdict(planner.jobs, config, request))
     if sweep.stop_signal is not None:

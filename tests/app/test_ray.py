@@ -4,6 +4,9 @@ import os
 import signal
 import subprocess
 import sys
+from importlib.machinery import ModuleSpec
+from pathlib import Path
+from unittest.mock import Mock
 
 import psutil
 import pytest
@@ -24,6 +27,9 @@ from tests.support import run
 RAY = "hydra/launcher=ray experiment=r"
 TWO_NODES = """
 import sys
+from importlib.machinery import ModuleSpec
+from pathlib import Path
+from unittest.mock import Mock
 from ray.cluster_utils import Cluster
 
 node = {"num_cpus": 1, "memory": 3 * 10**9, "object_store_memory": 80 * 2**20}
@@ -93,6 +99,23 @@ def test_on_a_ray_of_its_own_a_killed_job_continues_from_its_save(here):
         assert process.wait(240) == 0, (here / "log").read_text()
     [folder] = run_folders("runs/r")
     assert summary(folder)["resumed_from_step"] == 50 and summary(folder)["steps"] == 600
+
+
+def test_a_ray_of_its_own_is_started_so_that_it_asks_no_cloud_where_it_is(command, monkeypatch):
+    seen = {}
+
+    def init(address, **options):
+        seen.update(os.environ, address=address, files=os.listdir(Path.home()), **options)
+        raise ConnectionError("this Ray is a stand-in")
+
+    monkeypatch.setitem(sys.modules, "ray", Mock(__spec__=ModuleSpec("ray", None), init=init))
+    monkeypatch.delenv("RAY_ADDRESS", raising=False)
+    home = Path.home()
+    status, output = command(*sweep_words(RAY))
+    assert status == 1 and "Ray could not start" in output and Path.home() == home
+    assert (seen["address"], seen["files"]) == ("local", ["ray_bootstrap_config.yaml"])
+    assert seen["RAY_USAGE_STATS_ENABLED"] == seen["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] == "0"
+    assert seen["include_dashboard"] is False
 
 
 @pytest.mark.parametrize(

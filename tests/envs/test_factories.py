@@ -1,12 +1,13 @@
 """Runs on a factory's env: which are the same run, and which share a table."""
 
+import csv
+
 import gymnasium as gym
 import numpy as np
 import pytest
 
 import rlref
-from rlref.report.discovery import load_runs
-from rlref.report.results import analyse
+from rlref.app.cli import main
 from tests.envs.toys import Sized
 from tests.support import settings_of, with_quick_defaults
 
@@ -34,7 +35,9 @@ def doubled():
 
 
 def tables(folder):
-    return analyse(load_runs(folder)[0], [])
+    """The rows of the report's table: here, one for each env."""
+    assert main(["report", str(folder), "--no-figures"]) == 0
+    return list(csv.DictReader((folder / "report/table.csv").read_text().splitlines()))
 
 
 @pytest.mark.parametrize(
@@ -62,7 +65,7 @@ def test_long_arguments_differ_by_their_digest():
 def test_two_gravities_are_two_runs_and_two_tables(tmp_path):
     light, heavy, again = (rlref.train(TINY, pendulum(g=g)) for g in (1, 20, 1))
     assert light == again and light.run_dir != heavy.run_dir
-    assert [table.rows[0].mean for table in tables(tmp_path)] == [
+    assert [float(row["mean"]) for row in tables(tmp_path)] == [
         light.eval_return,
         heavy.eval_return,
     ]
@@ -73,7 +76,7 @@ def test_two_gravities_are_two_runs_and_two_tables(tmp_path):
 def test_two_classes_are_two_tables(tmp_path):
     for name in ("Acrobot-v1", "Pendulum-v1"):
         rlref.train(TINY, lambda name=name: gym.make(name))
-    assert [table.task.label for table in tables(tmp_path)] == ["acrobotenv", "pendulumenv"]
+    assert [row["env"] for row in tables(tmp_path)] == ["acrobotenv", "pendulumenv"]
 
 
 def test_where_nothing_tells_two_envs_apart_the_run_says_so(tmp_path, caplog):
@@ -87,9 +90,9 @@ def test_where_nothing_tells_two_envs_apart_the_run_says_so(tmp_path, caplog):
 def test_a_report_tells_factories_apart_by_their_spaces(tmp_path):
     for seed, size in enumerate((1, 1, 2)):
         rlref.train([*TINY, f"seed={seed}"], lambda size=size: Sized(size))
-    one, two = sorted(tables(tmp_path), key=lambda table: len(table.task.runs))
-    assert (len(one.task.runs), len(two.task.runs)) == (1, 2)
-    assert "Only class and spaces" in two.flags[0]
+    one, two = sorted(tables(tmp_path), key=lambda row: row["seeds"])
+    assert (one["seeds"], two["seeds"]) == ("1", "2")
+    assert "Only class and spaces" in two["flags"]
 
 
 def test_a_factory_must_return_an_env():
