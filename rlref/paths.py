@@ -33,7 +33,8 @@ def split_arguments(arguments: Sequence[str] | str) -> list[str]:
     if not isinstance(arguments, str):
         return [str(argument) for argument in arguments]
     lexer = shlex.shlex(arguments, posix=True)
-    lexer.whitespace_split, lexer.commenters, lexer.escape = True, "", "\\" * (os.sep != "\\")
+    lexer.whitespace_split, lexer.commenters = True, ""
+    lexer.escape = "" if os.sep == "\\" else "\\"
     try:
         return list(lexer)
     except ValueError as error:

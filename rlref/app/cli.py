@@ -21,10 +21,10 @@ _USAGE = "usage: rlref COMMAND [--help]\n\n" + "\n".join(
 
 
 def main(argv: list[str] | None = None) -> int:
-    command, *words = (sys.argv[1:] if argv is None else argv) or [""]
+    command, *arguments = (sys.argv[1:] if argv is None else argv) or [""]
     try:
         with forgiving_output():
-            return _run(command, words)
+            return _run(command, arguments)
     except Interrupted as stop:
         return 128 + stop.signal_number
     except KeyboardInterrupt:
@@ -37,7 +37,7 @@ def main(argv: list[str] | None = None) -> int:
         return 1
 
 
-def _run(command: str, words: list[str]) -> int:
+def _run(command: str, arguments: list[str]) -> int:
     if command in ("", "-h", "--help", "--version"):
         print(__version__ if command == "--version" else _USAGE)
         return 0 if command else 2
@@ -46,4 +46,4 @@ def _run(command: str, words: list[str]) -> int:
         hint = did_you_mean(command, _COMMANDS) or f" The commands are {', '.join(_COMMANDS)}."
         raise RlrefError(f"There is no command '{command}'.{hint}")
     module, function, _ = _COMMANDS[command]
-    return int(getattr(import_module(module), function)(words))
+    return int(getattr(import_module(module), function)(arguments))

@@ -2,8 +2,8 @@
 
 import json
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import chdir, closing, contextmanager, suppress
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import ExitStack, chdir, closing, suppress
 from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING, Any
 
@@ -12,10 +12,10 @@ import yaml
 from rlref.app.random_state import keeping_random_state
 from rlref.errors import RlrefError, refuse_if
 from rlref.files import require_writable, write_atomically
-from rlref.overrides import Overrides, as_words, dotted, is_mapping
+from rlref.overrides import Overrides, as_overrides, dotted, is_mapping
 from rlref.paths import split_arguments, user_path
 from rlref.runs.invocation import path_hint
-from rlref.settings.parsing import parse, unknown_key
+from rlref.settings.parsing import parse
 from rlref.settings.schema import MAX_EPISODES, key
 from rlref.units import format_count
 
@@ -38,6 +38,12 @@ class EvaluateSettings:
     output: str | None = key(None, "Write the scores and the protocol to this JSON file.")
     trust_code: bool = key(False, "Import the agent's package or torso that the policy names.")
 
+    def __post_init__(self) -> None:
+        if self.output is not None and not self.output.lower().endswith(".json"):
+            raise RlrefError(f"output={self.output} must end in .json.")
+        if self.render and self.video is not None:
+            raise RlrefError("An env draws either a window or a video. Leave out render or video.")
+
 
 _SYNONYMS = {
     "eval.episodes": "episodes",
@@ -48,55 +54,41 @@ _SYNONYMS = {
 }
 
 
-def _changes_the_env(word: str) -> bool:
-    name, equals, _ = word.lstrip("+").partition("=")
-    return bool(equals) and name.startswith("env.") and name not in _SYNONYMS
+def _changes_the_env(name: str) -> bool:
+    return name.startswith("env.") and name not in _SYNONYMS
 
 
-def _parse(words: Sequence[str], given: Mapping[str, Any]) -> EvaluateSettings:
-    """`given` holds values from Python, which win."""
+def _read(typed: Sequence[str], given: Mapping[str, Any]) -> tuple[dict[str, Any], list[str]]:
+    """The values of this command's keys, and the env's overrides. Those `given` in Python win."""
     values: dict[str, Any] = {}
-    names = [entry.name for entry in fields(EvaluateSettings)]
-    for word in words:
-        name, equals, text = word.partition("=")
-        if not equals and "checkpoint" not in values and user_path(word).exists():
-            name, text = "checkpoint", word
+    env_overrides = []
+    for override in typed:
+        name, equals, text = override.lstrip("+").partition("=")
+        if not equals and "checkpoint" not in values and user_path(override).exists():
+            values["checkpoint"] = override
         elif not equals:
-            hint = path_hint("checkpoint", word)
-            raise RlrefError(f"'{word}' is not a setting. Write key=value, as in {hint}.")
-        name = _SYNONYMS.get(name.lstrip("+"), name.lstrip("+"))
-        if name not in names:
-            raise unknown_key(name, names)
-        values[name] = text[1:-1] if text[:1] in "'\"" and text[:1] == text[-1:] else text
-        if name not in ("checkpoint", "video", "output") or text == "null":
-            with suppress(yaml.YAMLError):
-                values[name] = yaml.safe_load(text)
+            hint = path_hint("checkpoint", override)
+            raise RlrefError(f"'{override}' is not a setting. Write key=value, as in {hint}.")
+        elif _changes_the_env(name):
+            env_overrides.append(override)
+        else:
+            values[_SYNONYMS.get(name, name)] = _value_of(name, text)
     for name, value in given.items():
-        value = os.fspath(value) if isinstance(value, os.PathLike) else value
-        values[_SYNONYMS.get(name, name)] = value.tolist() if hasattr(value, "tolist") else value
-    settings = parse(EvaluateSettings, values)
-    if not settings.checkpoint:
-        raise RlrefError(
-            "Say what to evaluate: checkpoint=RUN_FOLDER, a checkpoint or a policy file."
-        )
-    if settings.output is not None and not settings.output.lower().endswith(".json"):
-        raise RlrefError(f"output={settings.output} must end in .json.")
-    if settings.render and settings.video is not None:
-        raise RlrefError("An env draws either a window or a video. Leave out render or video.")
-    return settings
+        if _changes_the_env(name):
+            env_overrides += as_overrides({name: value}, {})
+        elif name != "checkpoint":
+            value = os.fspath(value) if isinstance(value, os.PathLike) else value
+            values[_SYNONYMS.get(name, name)] = (
+                value.tolist() if hasattr(value, "tolist") else value
+            )
+    return values, env_overrides
 
 
-@contextmanager
-def _one_thread() -> Iterator[None]:
-    """One observation at a time is too little work to share out."""
-    import torch
-
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(threads)
+def _value_of(name: str, text: str) -> Any:
+    if name not in ("checkpoint", "video", "output") or text == "null":
+        with suppress(yaml.YAMLError):
+            return yaml.safe_load(text)
+    return text[1:-1] if text[:1] in "'\"" and text[:1] == text[-1:] else text
 
 
 def _require_same_spaces(policy: "Policy", simulator: "Simulator") -> None:
@@ -112,9 +104,9 @@ def _require_same_spaces(policy: "Policy", simulator: "Simulator") -> None:
     )
 
 
-def _name_of(env: Any) -> str:
-    kind = type(env.unwrapped)
-    return getattr(env.unwrapped.spec, "id", None) or f"{kind.__module__}:{kind.__qualname__}"
+def _name_of(simulator: Any) -> str:
+    env = (simulator.vector if hasattr(simulator, "vector") else simulator.envs[0]).unwrapped
+    return getattr(env.spec, "id", None) or f"{type(env).__module__}:{type(env).__qualname__}"
 
 
 def evaluate(
@@ -126,46 +118,45 @@ def evaluate(
 
     Settings are keywords, a dict, or the command line's `key=value`.
     """
-    words, given = [], dict(dotted(settings))
+    typed, given = [], dict(dotted(settings))
     if is_mapping(overrides):
         given = dict(dotted(overrides)) | given
     elif isinstance(overrides, Iterable) and not _is_path(overrides):
-        words = split_arguments(overrides)  # type: ignore[arg-type]
+        typed = split_arguments(overrides)  # type: ignore[arg-type]
     else:
         refuse_if("checkpoint" in given, "Say what to evaluate once: leave checkpoint out.")
         given["checkpoint"] = overrides
-    words += as_words({k: given.pop(k) for k in list(given) if _changes_the_env(f"{k}=")}, {})
-    env_words = [word for word in words if _changes_the_env(word)]
-    if (subject := given.pop("checkpoint", None)) is not None:
-        given["checkpoint"] = "given in Python"
-    parsed = _parse([word for word in words if word not in env_words], given)
+    values, env_overrides = _read(typed, given)
+    parsed = parse(EvaluateSettings, values)
+    if not (subject := given.get("checkpoint") or parsed.checkpoint):
+        raise RlrefError(
+            "Say what to evaluate: checkpoint=RUN_FOLDER, a checkpoint or a policy file."
+        )
     with keeping_random_state():
-        subject = parsed.checkpoint if subject is None else subject
-        return _evaluate(subject, parsed, env_words, env_factory)
+        from rlref.policy.loading import load_policy  # brings in torch, which takes seconds
+
+        policy = load_policy(subject, env_factory=env_factory, trust_code=parsed.trust_code)
+        return _score(policy, parsed, env_overrides)
 
 
 def _is_path(text: object) -> bool:
     return isinstance(text, str) and os.path.exists(os.path.expanduser(text))
 
 
-def _evaluate(
-    subject: Any,
-    settings: EvaluateSettings,
-    env_words: list[str],
-    env_factory: Callable[..., Any] | None,
+def _score(
+    policy: "Policy", settings: EvaluateSettings, env_overrides: list[str]
 ) -> dict[str, Any]:
-    from rlref.envs.batched import Batched
+    import torch
+
     from rlref.envs.simulators import InProcess
     from rlref.envs.stalls import reporting_stalls
     from rlref.policy.evaluation import Protocol, episode_seeds, evaluation_env, play
-    from rlref.policy.loading import load_policy
     from rlref.policy.video import recording_simulator, require_video_support, window_simulator
 
-    policy = load_policy(subject, env_factory=env_factory, trust_code=settings.trust_code)
-    if env_words:
+    if env_overrides:
         from rlref.config.other_env import with_overrides
 
-        policy.maker = with_overrides(policy.maker, env_words)
+        policy.maker = with_overrides(policy.maker, env_overrides)
     maker, cap = evaluation_env(
         policy.maker, settings.max_episode_steps or policy.max_episode_steps
     )
@@ -183,22 +174,21 @@ def _evaluate(
 
     seeds = episode_seeds(settings.episodes, settings.seed, "evaluate")
     protocol = Protocol(seeds, cap, settings.deterministic, settings.epsilon)
-    # The wrapper stack, even on Atari: these are the games that `policy.make_env()` gives.
-    with chdir(os.getcwd()), reporting_stalls(), _one_thread():
-        simulator: InProcess | Batched
-        played: Any
+    with chdir(os.getcwd()), reporting_stalls(), ExitStack() as cleanup:
+        cleanup.callback(torch.set_num_threads, torch.get_num_threads())
+        torch.set_num_threads(1)  # one observation at a time is too little work to share out
+        simulator: Simulator
         if video is not None:
             simulator = recording_simulator(maker, video)
         elif settings.render:
             simulator = window_simulator(maker)
         elif maker.settings.batched is True:
             simulator = maker.make_batched(min(settings.episodes, maker.settings.num_envs))
-        else:
+        else:  # the wrapper stack, even on Atari: these are the games of `policy.make_env()`
             simulator = InProcess([maker.make()], maker)
-        with closing(simulator):
-            _require_same_spaces(policy, simulator)
-            scores = play(policy, [simulator], protocol)
-            played = simulator.vector if isinstance(simulator, Batched) else simulator.envs[0]
+        cleanup.enter_context(closing(simulator))
+        _require_same_spaces(policy, simulator)
+        scores = play(policy, [simulator], protocol)
     assert scores is not None
     result = {
         "returns": scores.returns,
@@ -209,10 +199,12 @@ def _evaluate(
         **({"info": scores.numbers} if scores.numbers else {}),
         **{name: rate for name, rate in scores.numbers.items() if name == "success_rate"},
         "protocol": {
-            "env": _name_of(played) if maker.factory else maker.settings.game or maker.settings.id,
+            "env": _name_of(simulator)
+            if maker.factory
+            else maker.settings.game or maker.settings.id,
             "env_kwargs": maker.settings.kwargs,
             "env_wrappers": list(maker.settings.wrappers),
-            "env_overrides": env_words,
+            "env_overrides": env_overrides,
             "action_mode": "deterministic" if settings.deterministic else "sampled",
             "deterministic": settings.deterministic,
             "epsilon": policy.effective_epsilon(settings.deterministic, settings.epsilon),
@@ -229,14 +221,14 @@ def _evaluate(
     return result
 
 
-def main(words: list[str]) -> int:
-    if {"-h", "--help"} & set(words):
+def main(arguments: list[str]) -> int:
+    if {"-h", "--help"} & set(arguments):
         print("usage: rlref evaluate checkpoint=PATH [key=value ...]\n")
         for entry in fields(EvaluateSettings):
             print(f"  {f'{entry.name}={json.dumps(entry.default)}':<26}{entry.metadata['doc']}")
         print(f"  {'env.KEY=VALUE':<26}Play another env, as in env.kwargs.size=9.")
         return 0
-    result = evaluate(words)
+    result = evaluate(arguments)
     returns, protocol = result["returns"], result["protocol"]
     print(
         "Returns:", " ".join(f"{score:.6g}" for score in returns[:50]), "..." * (len(returns) > 50)

@@ -7,14 +7,14 @@ from rlref.files import require_writable
 from rlref.paths import user_path
 
 
-def main(words: list[str]) -> int:
+def main(arguments: list[str]) -> int:
     parser = argparse.ArgumentParser("rlref export", description="Export a policy to ONNX.")
     parser.add_argument("path", help="a run folder, a checkpoint or a policy file")
     parser.add_argument("out", metavar="OUT.onnx")
     parser.add_argument(
         "--trust-code", action="store_true", help="import a torso class of your own"
     )
-    args = parser.parse_args(["--trust-code" if w == "trust_code=true" else w for w in words])
+    args = parser.parse_args(["--trust-code" if a == "trust_code=true" else a for a in arguments])
     out = user_path(args.out)
     if out.suffix.lower() != ".onnx":
         raise RlrefError(f"{out} must end in .onnx.")

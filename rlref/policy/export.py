@@ -64,7 +64,8 @@ class Deployed(nn.Module):
             action = action + torch.tensor(actions.offset)
         dtype = torch.from_numpy(np.zeros(0, actions.space.dtype)).dtype
         action = action.to(dtype).reshape(batch, *actions.space.shape)
-        return action, network.value_given(obs, state), *[next_state] * bool(network.state_size)
+        value = network.value_given(obs, state)
+        return (action, value, next_state) if network.state_size else (action, value)
 
 
 def export_onnx(policy: Policy, path: Path) -> dict[str, np.ndarray]:
@@ -89,6 +90,7 @@ def export_onnx(policy: Policy, path: Path) -> dict[str, np.ndarray]:
 
 def _trace(policy: Policy, inputs: dict[str, np.ndarray]) -> Any:
     example = tuple(torch.from_numpy(array[:2]) for array in inputs.values())
+    outputs = ["action", "value", "next_state"] if "state" in inputs else ["action", "value"]
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(), redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
         warnings.simplefilter("ignore")
@@ -98,7 +100,7 @@ def _trace(policy: Policy, inputs: dict[str, np.ndarray]) -> Any:
                 Deployed(policy).eval(),
                 example,
                 input_names=list(inputs),
-                output_names=["action", "value", *["next_state"] * ("state" in inputs)],
+                output_names=outputs,
                 dynamic_shapes=(tuple({0: batch} for _ in example),),
                 dynamo=True,
                 verbose=False,
@@ -161,8 +163,7 @@ def verify(content: bytes, policy: Policy, inputs: dict[str, np.ndarray]) -> Non
         seen.reshape(-1, *observations.seen_shape), inputs.get(MASK_KEY)
     )
     state = inputs.get("state", policy.first_state(len(packed)))
-    with torch.no_grad():
-        expected_value = policy.network.value_given(*map(torch.from_numpy, (packed, state))).numpy()
+    expected_value = policy.value_given(packed, state)
     expected, expected_state = policy.respond(packed, state, [], deterministic=True)
     expected = policy.actions.decode(expected)
     action, value, *next_state = session.run(None, inputs)

@@ -1,7 +1,7 @@
 """A network with all that is needed to act in its env."""
 
 import logging
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -20,20 +20,17 @@ from rlref.spaces import Actions, Observations
 log = logging.getLogger(__name__)
 
 
+@dataclass(eq=False, repr=False)
 class Policy:
-    def __init__(
-        self,
-        network: Network,
-        agent: AgentSettings,
-        maker: EnvMaker,
-        observations: Observations,
-        actions: Actions,
-        max_episode_steps: int | None = None,
-    ) -> None:
-        self.network, self.agent, self.maker = network, agent, maker
-        self.observations, self.actions = observations, actions
-        self.observation_space, self.action_space = observations.space, actions.space
-        self.max_episode_steps = max_episode_steps  # the run's cap for evaluation, if it set one
+    network: Network
+    agent: AgentSettings
+    maker: EnvMaker
+    observations: Observations
+    actions: Actions
+    max_episode_steps: int | None = None  # the run's cap for evaluation, if it set one
+
+    def __post_init__(self) -> None:
+        self.observation_space, self.action_space = self.observations.space, self.actions.space
         self.rng = np.random.default_rng()  # replace it to make sampled actions repeatable
         self._state: np.ndarray | None = None
         self._warned_of_mask = False
@@ -42,12 +39,8 @@ class Policy:
         """On the CPU, with the weights as they are now, and a clear memory."""
         network = build_network(self.agent, self.observations, self.actions)
         load_weights(network, weights_of(self.network))
-        return self.with_network(network, env_factory)
-
-    def with_network(self, network: Network, env_factory: EnvFactory | None = None) -> "Policy":
         maker = replace(self.maker, factory=env_factory or self.maker.factory)
-        spaces = self.observations, self.actions
-        return Policy(network, self.agent, maker, *spaces, self.max_episode_steps)
+        return replace(self, network=network, maker=maker)
 
     def make_env(
         self, render_mode: str | None = None, env_factory: EnvFactory | None = None
@@ -87,10 +80,12 @@ class Policy:
         A recurrent policy's memory stays as it is, so ask before `act` takes this observation in.
         """
         packed, batched = self._pack(obs, mask)
-        with torch.no_grad():
-            tensors = map(self._tensor, (packed, self._state_for(packed)))
-            values = self.network.value_given(*tensors).cpu().numpy()
+        values = self.value_given(packed, self._state_for(packed))
         return values if batched else float(values[0])
+
+    @torch.no_grad()
+    def value_given(self, packed: np.ndarray, state: np.ndarray) -> np.ndarray:
+        return self.network.value_given(self._tensor(packed), self._tensor(state)).cpu().numpy()
 
     def first_state(self, count: int) -> np.ndarray:
         return np.zeros((count, self.network.state_size), np.float32)

@@ -72,7 +72,10 @@ class _AboveTheBar(logging.Handler):
         warning = record.levelno >= logging.WARNING
         prefix, stream = ("Warning: ", sys.stderr) if warning else ("", sys.stdout)
         with suppress(OSError, ValueError), tqdm.external_write_mode(stream):
-            print(prefix + record.getMessage(), file=stream, flush=True)
+            try:
+                print(prefix + record.getMessage(), file=stream, flush=True)
+            except OSError:  # Python would flush again as it exits, and make the status 120
+                os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 def show_messages() -> None:

@@ -101,8 +101,9 @@ def tuned_process(settings: Settings) -> Iterator[None]:
         restore.enter_context(yielding_when_crowded(int(settings.threads)))
         restore.callback(torch.set_flush_denormal, False)
         torch.set_flush_denormal(True)  # the moments of dead units decay into them, and are slow
-        cards = [torch.device(settings.device)] * settings.device.startswith("cuda")
-        if cards:
+        cards = []
+        if settings.device.startswith("cuda"):
+            cards.append(torch.device(settings.device))
             restore.enter_context(cuda.configured(settings.device, settings.precision != "float32"))
         restore.enter_context(torch.random.fork_rng(cards))
         heap.keep_freed_batches()

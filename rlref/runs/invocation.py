@@ -28,15 +28,11 @@ def path_hint(key: str, path: Path | str) -> str:
     return shlex.quote(path_override(key, path))
 
 
-def command_line(command: str, *words: str) -> str:
-    script = Path(sys.argv[0])
+def command_line(command: str, *arguments: str) -> str:
+    script, python = Path(sys.argv[0]), sys.orig_argv[0] if sys.orig_argv else "python"
     sibling = script.parent / f"{command}.py"
     if script.name == "train.py" and (script.parent / "rlref").is_dir() and sibling.is_file():
-        return shlex.join([_python(), str(sibling), *words])
+        return shlex.join([python, str(sibling), *arguments])
     if script.name == "__main__.py":
-        return shlex.join([_python(), "-m", "rlref", command, *words])
-    return shlex.join(["rlref", command, *words])
-
-
-def _python() -> str:
-    return sys.orig_argv[0] if sys.orig_argv else "python"
+        return shlex.join([python, "-m", "rlref", command, *arguments])
+    return shlex.join(["rlref", command, *arguments])

@@ -87,7 +87,7 @@ class Run:
             self.policy, self.average = spec.policy, None
             if lag := settings.agent.average_lag:
                 self.average = WeightAverage(spec.policy.network, lag)
-                self.policy = spec.policy.with_network(self.average.network)
+                self.policy = replace(spec.policy, network=self.average.network)
             self.history = History() if state is None else self._restore(state)
         if state is None:
             spec.envs.start()
@@ -96,18 +96,21 @@ class Run:
         self.first_step = self.saved_step = self.trainer.step
         self._started_at = job.started_at - self.history.wall_seconds
 
-        # The run is now sure to start, so the folder may change.
-        self.folder.write_identity(identity | {"probed_frame_bytes": spec.probed_frame_bytes})
+        self._open_records(identity, cleanup)
+        self.stop_button = Event()  # wandb's, which stops this job alone
+        self.wandb = self._open_wandb(wandb_mode, identity["id"], cleanup)
+        self.saved_at = monotonic()
+
+    def _open_records(self, identity: dict[str, Any], cleanup: ExitStack) -> None:
+        """The folder changes only now that the run is sure to start."""
+        self.folder.write_identity(identity | {"probed_frame_bytes": self.spec.probed_frame_bytes})
         self.folder.begin_segment()
         self.folder.write_config(self._config())
         self.metrics.drop_rows_after(self.history.metrics_bytes)
         cleanup.callback(self.metrics.close)
-        self.stop_button = Event()  # wandb's, which stops this job alone
-        self.wandb = self._open_wandb(wandb_mode, identity["id"], cleanup)
-        if settings.log.tensorboard:
+        if self.settings.log.tensorboard:
             tensorboard = TensorBoardLogger(self.folder, self.history.wall_seconds)
             self.metrics.followers.append(cleanup.enter_context(closing(tensorboard)))
-        self.saved_at = monotonic()
 
     def _load_initial_weights(self) -> None:
         if (path := self.settings.init_from) is not None:

@@ -7,7 +7,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from time import monotonic
-from types import FrameType, TracebackType
+from types import FrameType
 from typing import Self
 
 from rlref.envs.children import STOP_SIGNALS, keep_forks_terminable
@@ -32,9 +32,10 @@ class StopSignals:
         self.received: int | None = None
         self._first_at: float | None = None
         self._handled, self._raised = 0, False
+        self._undo = ExitStack()
 
     def __enter__(self) -> Self:
-        self._undo = undo = ExitStack()
+        undo = self._undo
         if threading.current_thread() is not threading.main_thread():
             return self
         keep_forks_terminable()
@@ -54,7 +55,7 @@ class StopSignals:
         undo.callback(signal.set_wakeup_fd, signal.set_wakeup_fd(writer.fileno()))
         return self
 
-    def __exit__(self, kind: type | None, error: object, trace: TracebackType | None) -> None:
+    def __exit__(self, *_: object) -> None:
         self._undo.close()
 
     @contextmanager

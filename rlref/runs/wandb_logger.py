@@ -88,7 +88,7 @@ def _describe(error: Exception) -> str:
 class WandbLogger(AveragingLogger):
     """Sends the periodic rows, each with the means of the episodes since the one before.
 
-    wandb's Stop button calls `on_stop`, from another thread. Without one, it sends SIGINT.
+    wandb's Stop button calls `on_stop`, from another thread.
     """
 
     def __init__(
@@ -99,7 +99,7 @@ class WandbLogger(AveragingLogger):
         run_id: str,
         group: str | None,
         config: Mapping[str, Any],
-        on_stop: Callable[[], None] | None = None,
+        on_stop: Callable[[], None],
     ) -> None:
         super().__init__()
         self._queue: queue.Queue[dict[str, Any] | int] = queue.Queue(QUEUED_ROWS + 1)
@@ -202,7 +202,7 @@ class WandbLogger(AveragingLogger):
         if not self._thread.is_alive():
             atexit.unregister(self._abandon)
         if self._files is not None and (self._mode == "offline" or self._broken):
-            flags = ["--include-online"] * (self._mode == "online")
+            flags = ["--include-online"] if self._mode == "online" else []
             log.info(f"To upload to wandb: wandb sync {shlex.join([*flags, str(self._files)])}")
 
     def _abandon(self) -> None:

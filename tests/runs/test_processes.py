@@ -4,6 +4,7 @@ import os
 import shlex
 import signal
 import subprocess
+import sys
 import time
 
 import pytest
@@ -22,7 +23,7 @@ from tests.runs.harness import (
     train,
     wait_until,
 )
-from tests.support import start, with_quick_defaults
+from tests.support import ROOT, start, with_quick_defaults
 
 
 @pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGUSR1", "SIGUSR2", "SIGHUP"])
@@ -117,3 +118,27 @@ def test_ctrl_c_saves_when_it_has_also_ended_the_reader_of_the_output(tmp_path):
         finally:
             process.kill()
     assert saved_steps(tmp_path) == [summary(tmp_path)["steps"]]
+
+
+CHATTY = """
+import sys, rlref
+from rlref.app import cli
+from tests.runs.harness import at_step
+
+if sys.argv[1] == "script":
+    rlref.train(sys.argv[2:])
+else:
+    with at_step(100, lambda _: print("as an env may", flush=True)):
+        sys.exit(cli.main(["train", *sys.argv[2:]]))
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("caller", ["script", "command"])
+def test_a_run_whose_reader_is_gone_finishes(caller, tmp_path):
+    reader, writer = os.pipe()
+    os.close(reader)
+    command = [sys.executable, "-c", CHATTY, caller, *with_quick_defaults(PPO)]
+    with open(writer) as pipe:
+        done = subprocess.run([*command, f"run_dir={tmp_path}"], stdout=pipe, cwd=ROOT)
+    assert (done.returncode, summary(tmp_path)["status"]) == (0, "finished")

@@ -168,7 +168,7 @@ def test_the_process_exits_though_wandbs_service_is_frozen(tmp_path, monkeypatch
 
 
 def test_every_episode_key_is_averaged_over_the_episodes_that_have_it(patient, tmp_path):
-    with WandbLogger(WandbSettings(), "offline", tmp_path, "abc", None, {}) as logger:
+    with WandbLogger(WandbSettings(), "offline", tmp_path, "abc", None, {}, Mock()) as logger:
         logger.log(1, {"episode/return": 1, "episode/env": 0, "episode/success": 1})
         logger.log(2, {"episode/return": 4, "episode/env": 1})
         logger.log(3, {"a": 0})

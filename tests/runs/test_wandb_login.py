@@ -79,7 +79,7 @@ def messages(caplog):
     return [record.message for record in caplog.records if record.name.startswith("rlref")]
 
 
-def logger_in(folder, on_stop=None):
+def logger_in(folder, on_stop=lambda: None):
     folder.mkdir(exist_ok=True)
     return WandbLogger(WandbSettings(), choose_mode("auto"), folder, "abc", None, {}, on_stop)
 
