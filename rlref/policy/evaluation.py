@@ -184,8 +184,9 @@ def _step_together(policy: Policy, vector: Batched, protocol: Protocol) -> Itera
             ended, over = {episode.env: episode for episode in episodes}, []
             for env in playing.copy():
                 if env in ended or protocol.cuts(envs.lengths[env], rewardless[env]):
-                    _, *result = ended.get(env) or envs.close_episode(env)
-                    over.append(_Played(number[env], *result, transition.terminated[env]))
+                    _, score, length, numbers = ended.get(env) or envs.close_episode(env)
+                    terminated = transition.terminated[env]
+                    over.append(_Played(number[env], score, length, numbers, terminated))
                     number[env] += size
                     if env not in ended or number[env] >= count:
                         playing.remove(env)
