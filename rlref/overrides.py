@@ -78,6 +78,3 @@ def as_overrides(overrides: Overrides, keywords: Mapping[str, Any]) -> list[str]
         )
         listed = split_arguments(overrides)  # type: ignore[arg-type]
     return listed + [f"{key}={spell(key, value)}" for key, value in values.items()]
-
-
-as_words = as_overrides

@@ -31,10 +31,6 @@ class Request:
     config_file: Path | None  # a whole config of the user's
     show: str | None  # --cfg
 
-    @property
-    def words(self) -> list[str]:
-        return self.arguments
-
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:

@@ -98,8 +98,9 @@ def require_never_saved(folder: RunFolder) -> None:
     """Starting from step 0 would overwrite the log and the policy of a run that got further."""
     refuse_if(
         folder.policy_file.exists(),
-        f"{folder.path} cannot be continued, because its checkpoints are gone. Restore them, or start "
-        f"a new run from its policy: {path_hint('init_from', folder.path)} and a new run_dir.",
+        f"{folder.path} cannot be continued, because its checkpoints are gone. Restore them, or "
+        f"start a new run from its policy: {path_hint('init_from', folder.path)} and a new "
+        "run_dir.",
     )
 
 

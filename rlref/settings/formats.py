@@ -1,3 +1,0 @@
-from rlref.formats.upgrade import FORMAT
-
-__all__ = ["FORMAT"]
