@@ -1,11 +1,8 @@
 """Importing the user's own code by name."""
 
 import importlib
-import inspect
 import os
-import site
 import sys
-import sysconfig
 from contextlib import chdir
 from pathlib import Path
 from types import ModuleType
@@ -78,16 +75,3 @@ def import_subclass(path: str, base: type, key: str) -> type:
     if not (isinstance(found, type) and issubclass(found, base)):
         raise RlrefError(f"{key}={path} must name a subclass of {base.__module__}.{base.__name__}.")
     return found
-
-
-def is_users_function(candidate: object) -> bool:
-    """Whether this is a function from outside Python's library, installed packages and rlref."""
-    if not inspect.isfunction(candidate):
-        return False
-    source = Path(candidate.__code__.co_filename).resolve()
-    libraries = [sysconfig.get_path("stdlib"), *site.getsitepackages(), os.path.dirname(__file__)]
-    return (
-        source.is_file()
-        and not {"site-packages", "dist-packages"} & set(source.parts)
-        and not any(source.is_relative_to(Path(folder).resolve()) for folder in libraries)
-    )

@@ -11,6 +11,7 @@ from rlref.config.composition import asks_for_sweep, chosen_settings, compose
 from rlref.config.request import Request, parse_request
 from rlref.config.resolve import resolve
 from rlref.envs.children import leave_if_worker
+from rlref.envs.specimen import Specimen
 from rlref.errors import RlrefError, refuse_if
 from rlref.overrides import Overrides, as_overrides
 from rlref.runs.callback import Callback
@@ -45,8 +46,8 @@ def train(
     if request.multirun or request.show:
         raise RlrefError("rlref.train trains one run. Use a loop in Python, or the command's -m.")
     job, home = Job(env_factory, callback=callback), Path.cwd()
-    with keeping_random_state():
-        result = run_job(settings_for(request, env_factory), job)
+    with keeping_random_state(), job.specimen:
+        result = run_job(settings_for(request, env_factory, job.specimen), job)
     return result.with_origin(home, env_factory)
 
 
@@ -64,21 +65,30 @@ def train_command(arguments: list[str]) -> int:
         return run_sweep(request)
     else:
         _refuse_sweep_settings(request, config)
-        run_job(_resolved(config), job)
+        with job.specimen:
+            run_job(_resolved(config, specimen=job.specimen), job)
     return 0
 
 
-def settings_for(request: Request, env_factory: Callable[..., Any] | None = None) -> Settings:
+def settings_for(
+    request: Request,
+    env_factory: Callable[..., Any] | None = None,
+    specimen: Specimen | None = None,
+) -> Settings:
     config = compose(request)
     _refuse_sweep_settings(request, config)
-    return _resolved(config, env_factory)
+    return _resolved(config, env_factory, specimen)
 
 
-def _resolved(config: DictConfig, env_factory: Callable[..., Any] | None = None) -> Settings:
+def _resolved(
+    config: DictConfig,
+    env_factory: Callable[..., Any] | None = None,
+    specimen: Specimen | None = None,
+) -> Settings:
     chosen = chosen_settings(config)
     if hydras_run_dir := OmegaConf.to_container(config.hydra.run)["dir"]:  # type: ignore[index, call-overload]
         chosen.setdefault("run_dir", hydras_run_dir)
-    return resolve(chosen, env_factory)
+    return resolve(chosen, env_factory, specimen=specimen)
 
 
 def _refuse_sweep_settings(request: Request, config: DictConfig) -> None:

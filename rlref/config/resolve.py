@@ -8,6 +8,7 @@ from typing import Any
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from rlref.envs.specimen import Specimen
 from rlref.errors import RlrefError, refuse_if
 from rlref.plugins import import_subclass, is_import_path
 from rlref.runs.continuation import resumed_config
@@ -47,7 +48,12 @@ class _Choices:
         return fit_to_choices(parse_settings(unflatten(flat), self.agent), self.typed)
 
 
-def resolve(chosen: Flat, env_factory: Any = None, parent: Path | None = None) -> Settings:
+def resolve(
+    chosen: Flat,
+    env_factory: Any = None,
+    parent: Path | None = None,
+    specimen: Specimen | None = None,
+) -> Settings:
     """`chosen` holds only what the user set. A sweep's jobs live in `parent`."""
     from rlref.envs.suites import with_game_in_id
 
@@ -60,7 +66,9 @@ def resolve(chosen: Flat, env_factory: Any = None, parent: Path | None = None) -
     agent, typed = find_agent(kind), {*chosen, *waiting}
     values = parse_choices(chosen, typed, kind, agent) | {"agent.kind": kind}
     choices = _Choices(agent, values, waiting, typed)
-    settings = _resumed_run(choices, saved) if saved else _new_run(choices, env_factory, parent)
+    settings = (
+        _resumed_run(choices, saved) if saved else _new_run(choices, env_factory, parent, specimen)
+    )
     check_settings(settings, typed)
     return settings
 
@@ -78,7 +86,9 @@ def _resumed_run(choices: _Choices, saved: Flat) -> Settings:
     return choices.over(saved)
 
 
-def _new_run(choices: _Choices, env_factory: Any, parent: Path | None) -> Settings:
+def _new_run(
+    choices: _Choices, env_factory: Any, parent: Path | None, specimen: Specimen | None
+) -> Settings:
     """Under today's recipe, unless its folder or experiment was begun under another."""
     from rlref.envs.identify import identify
     from rlref.envs.suites import preset_of
@@ -86,7 +96,7 @@ def _new_run(choices: _Choices, env_factory: Any, parent: Path | None) -> Settin
     agent, chosen = choices.agent, choices.values
     implied = {"agent.name": chosen["agent.kind"], "storage.kind": agent.storage_kind}
     implied |= switched_off(chosen, agent) | agent.implied(chosen)
-    found, tuned_for = identify(chosen, env_factory, agent)
+    found, tuned_for = identify(chosen, env_factory, agent, specimen)
     chosen |= found
     implied |= _masks_for_subclass(chosen)
     implied |= _network_of_initial_policy(chosen, agent)

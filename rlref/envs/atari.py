@@ -1,13 +1,13 @@
 """Atari on ale-py's threaded vector env: a faster form of the wrapper stack."""
 
-import math
 from contextlib import closing
 
 import numpy as np
 from gymnasium.spaces import Box
 from gymnasium.vector import AutoresetMode
 
-from rlref.envs.make import ATARI_MAX_FRAMES, EnvMaker
+from rlref.envs.lookup import ATARI_MAX_FRAMES
+from rlref.envs.make import EnvMaker
 from rlref.envs.outcome import UNSEEDED, Outcome
 from rlref.settings.schema import EnvSettings
 from rlref.spaces import Actions, Observations
@@ -17,10 +17,12 @@ def _frame_size(maker: EnvMaker) -> tuple[int, ...]:
     if maker.settings.image_size is not None:
         return maker.image_size((210, 160))  # every screen is larger than `auto` allows
     with closing(maker.make_bare()) as env:  # screens differ in height
-        return (env.observation_space.shape or ())[:2]
+        return maker.image_size((env.observation_space.shape or ())[:2])
 
 
 def why_not_native(settings: EnvSettings) -> str | None:
+    if settings.train_wrappers:
+        return "env.train_wrappers"
     if settings.game is None:
         return "an env that is not an Atari game"
     if set(settings.kwargs | settings.eval_kwargs) - {"full_action_space"}:
@@ -44,7 +46,7 @@ class NativeAtari:
         height, width = _frame_size(maker)
         self.num_envs = num_envs
         # Its own time limit leaves the last frame stale, and that one is bootstrapped from.
-        self._max_steps = settings.max_episode_steps or math.inf
+        self._max_steps = settings.max_episode_steps
         self._envs = AtariVectorEnv(
             str(settings.game),
             num_envs,
@@ -72,10 +74,12 @@ class NativeAtari:
         )
         self.actions = Actions(self._envs.single_action_space)
         action_set = self._envs.ale.get_action_set()
+        self._legal = set(range(len(action_set)))
         fires = settings.fire_on_start and Action.FIRE in action_set
         self._fire = action_set.index(Action.FIRE) if fires else None
-        self._lives = np.zeros(num_envs, np.int32)
-        self._starting = np.ones(num_envs, bool)
+        self._lives, self._lives_count = np.zeros(num_envs, np.int32), settings.episodic_life
+        self._nobody = np.zeros(num_envs, bool)
+        self._starting: list[int] = []  # the envs at the start of a life
         self._lengths = np.zeros(num_envs, np.int64)
         self._first_obs: dict[int, np.ndarray] = {}  # of the games that the last step began
 
@@ -85,34 +89,42 @@ class NativeAtari:
         return obs.transpose(0, 1, 4, 2, 3).reshape(len(obs), *self.observations.shape)
 
     def reset(self, envs: np.ndarray, seeds: np.ndarray) -> np.ndarray:
-        pairs = zip(envs.tolist(), seeds.tolist(), strict=True)
-        due = np.array([seed != UNSEEDED or env not in self._first_obs for env, seed in pairs])
-        if due.any():
-            mask = np.isin(np.arange(self.num_envs), envs[due])
-            obs, info = self._envs.reset(seed=seeds[due], options={"reset_mask": mask})
+        seed_of = dict(zip(envs.tolist(), seeds.tolist(), strict=True))
+        if due := [
+            e for e, seed in seed_of.items() if seed != UNSEEDED or e not in self._first_obs
+        ]:
+            mask = np.isin(np.arange(self.num_envs), due)
+            due_seeds = np.array([seed_of[env] for env in due])
+            obs, info = self._envs.reset(seed=due_seeds, options={"reset_mask": mask})
             self._lives[mask] = info["lives"][mask]
-            self._first_obs |= zip(envs[due].tolist(), obs[mask], strict=True)
-        self._starting[envs], self._lengths[envs] = True, 0
-        return self._channels_first(np.stack([self._first_obs.pop(env) for env in envs.tolist()]))
+            self._first_obs |= zip(due, obs[mask], strict=True)
+        self._starting += seed_of
+        self._lengths[envs] = 0
+        return self._channels_first(np.array([self._first_obs.pop(env) for env in seed_of]))
+
+    # These two make few calls of NumPy: after the wait for the emulators, each finds cold caches.
 
     def send(self, env_action: np.ndarray) -> None:
-        if not 0 <= env_action.min() <= env_action.max() < self.actions.counts[0]:
+        if not self._legal.issuperset(env_action.tolist()):
             raise ValueError(f"Illegal Atari action in {env_action}; the emulator would hang.")
-        if self._fire is not None:
-            env_action = np.where(self._starting, self._fire, env_action)
+        if self._fire is not None and self._starting:
+            env_action = env_action.copy()
+            env_action[self._starting] = self._fire
         self._envs.send(env_action)
 
     def recv(self) -> Outcome:
         obs, reward, terminated, truncated, info = self._envs.recv()
         life_lost = info["lives"] < self._lives
         self._first_obs = {}
-        if (ended := terminated | truncated).any():
-            self._first_obs = dict(zip(ended.nonzero()[0].tolist(), obs[ended], strict=True))
-            obs[ended] = info["final_obs"][ended]
-            life_lost = np.where(ended, terminated & (self._lives > 0), life_lost)
-        self._lives, self._starting = info["lives"], life_lost.copy()
-        self._lengths += 1
-        obs, truncated = self._channels_first(obs), truncated | (self._lengths >= self._max_steps)
+        for env in (terminated | truncated).nonzero()[0].tolist():
+            self._first_obs[env] = obs[env].copy()
+            obs[env] = info["final_obs"][env]
+            life_lost[env] = terminated[env] and self._lives[env] > 0
+        self._lives, self._starting = info["lives"], life_lost.nonzero()[0].tolist()
+        if self._max_steps is not None:
+            self._lengths += 1
+            truncated = truncated | (self._lengths >= self._max_steps)
+        obs, life_lost = self._channels_first(obs), life_lost if self._lives_count else self._nobody
         return Outcome(obs, reward.astype(np.float64), terminated, truncated, life_lost)
 
     def close(self) -> None:

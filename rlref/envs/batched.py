@@ -1,7 +1,6 @@
 """A user's own `gymnasium.vector.VectorEnv` as a simulator, in any autoreset mode."""
 
-from collections.abc import Callable, Mapping
-from functools import partial
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -16,31 +15,11 @@ from rlref.envs.outcome import UNSEEDED, Outcome
 from rlref.envs.wrappers import Info, kept_keys
 from rlref.errors import refuse_if
 from rlref.settings.schema import EnvSettings
-from rlref.spaces import MASK_KEY, Actions, Observations, image_layout, is_pixels
+from rlref.spaces import Actions, Observations, image_layout, is_pixels
 
 
-def is_envpool(vector: VectorEnv) -> bool:
+def is_envpool(vector: Any) -> bool:
     return any(kind.__module__.startswith("envpool") for kind in type(vector.unwrapped).__mro__)
-
-
-def mask_method(vector: VectorEnv) -> Callable[[], Any] | None:
-    """`action_masks` of the vector env, or of the single envs that it steps."""
-    for layer in (*scores.wrappers_of(vector), vector.unwrapped):
-        if hasattr(layer, "action_masks"):
-            return layer.action_masks
-    call = getattr(vector.unwrapped, "call", None)
-    if call and all(call("has_wrapper_attr", "action_masks")):
-        return partial(call, "action_masks")
-    return None
-
-
-def vector_mask_source(vector: VectorEnv) -> str | None:
-    """Where it has its masks, if it has any. This may reset it."""
-    if not masks.can_be_masked(vector.single_action_space):
-        return None
-    if masks.shows_mask(vector.single_observation_space):
-        return masks.IN_OBS
-    return masks.BY_METHOD if mask_method(vector) else masks.source_in_info(vector)
 
 
 def _column(info: Mapping[str, Any], key: str, count: int) -> np.ndarray:
@@ -68,20 +47,17 @@ class Batched:
         self._mode = AutoresetMode(mode or AutoresetMode.NEXT_STEP)
         self._is_pool, self._meter = is_envpool(vector), scores.insert_vector_meter(vector)
         self.actions = Actions(vector.single_action_space)
-        space: Any = vector.single_observation_space
-        self._masks_in_obs = masks.shows_mask(space)
-        if settings.obs_keys is not None:
-            space = kept_keys(space, settings.obs_keys)
+        space = kept_keys(vector.single_observation_space, settings.obs_keys)
         pixels = settings.suite != "vector" and is_pixels(space)
         self._layout = image_layout(space) if pixels else "chw"
         if pixels:
             space = Box(0, 255, self._planes(np.empty((1, *space.shape))).shape[1:], np.uint8)
-        masked = settings.action_mask is True
-        refuse_if(masked and not masks.can_be_masked(self.actions.space), masks.NO_MASK)
-        self.observations = Observations(space, int(pixels), masked and self.actions.options)
-        self._ask = mask_method(vector) if masked and not self._masks_in_obs else None
+        self._masks = masks.MaskReader(vector) if settings.action_mask is True else None
+        mask_size = self.actions.options if self._masks else 0
+        self.observations = Observations(space, int(pixels), mask_size)
+        by_method = self._masks and self._masks.source == masks.BY_METHOD
         refuse_if(
-            self._ask and self._mode == AutoresetMode.SAME_STEP,
+            by_method and self._mode == AutoresetMode.SAME_STEP,
             "Under same-step autoreset, action_masks() cannot tell the mask of a truncated "
             "episode's last state. Put the mask in info or the observation, or use another mode.",
         )
@@ -95,7 +71,7 @@ class Batched:
 
     def _pack(self, obs: Any, info: Info, live: np.ndarray) -> np.ndarray:
         """Only the masks of the `live` envs count."""
-        legal: Any = self.observations.mask_size and self._legal(obs, info, live)
+        legal = self._masks and self._masks.of_each(self._masks.given(obs, info), live)
         try:
             packed = self.observations.pack(self._planes(obs), legal)
         except (KeyError, IndexError, TypeError, ValueError):
@@ -106,14 +82,6 @@ class Batched:
                 "arrays. Make single_observation_space describe what reset and step return."
             )
         return packed
-
-    def _legal(self, obs: Any, info: Info, live: np.ndarray) -> np.ndarray:
-        if self._ask is not None:
-            source, given = masks.BY_METHOD, self._ask()
-        else:
-            source, holder = (masks.IN_OBS, obs) if self._masks_in_obs else (masks.IN_INFO, info)
-            given = holder.get(MASK_KEY)
-        return masks.flat_masks(given, live, self.actions, source)
 
     def reset(self, envs: np.ndarray, seeds: np.ndarray) -> np.ndarray:
         everyone = ~self._nobody
@@ -177,17 +145,17 @@ class Batched:
                 "The vector env says that it resets in the same step, but its info has no "
                 "'final_obs'. Give it that, or correct metadata['autoreset_mode']."
             )
-        final, rows, legal = info["final_obs"], np.flatnonzero(ended), True
+        final, final_info, rows = info["final_obs"], info.get("final_info", {}), ended.nonzero()[0]
         if isinstance(final, Mapping):  # batched as the observations are
-            packed = self._pack(final, info.get("final_info", {}), ended & live)[rows]
+            packed = self._pack(final, final_info, ended & live)[rows]
         else:
-            states: Any = [final[row] for row in rows]
-            if self.observations.takes_mask:
-                given = dict(zip(rows, states, strict=True)) if self._masks_in_obs else {}
-                shown = [given.get(row, {}).get(MASK_KEY) for row in range(self.num_envs)]
-                final_info = info.get("final_info", {})
-                legal = self._legal({MASK_KEY: shown}, final_info, ended & live)[rows]  # type: ignore[assignment]
-            packed = self.observations.pack_each(self._planes(states), legal)
+            legal: Any = True
+            if self._masks and self.observations.takes_mask:
+                given = self._masks.given(None, final_info)
+                if self._masks.source == masks.IN_OBS:
+                    given = [self._masks.given(state, {}) for state in final]
+                legal = self._masks.of_each(given, ended & live)[rows]
+            packed = self.observations.pack_each(self._planes([final[row] for row in rows]), legal)
         successor = self._shown.copy()
         successor[rows] = packed
         return successor

@@ -1,9 +1,10 @@
-"""What a run's child processes, workers and an env's own, must not inherit from it."""
+"""A run's child processes, workers and an env's own: their signals, their size and their end."""
 
 import multiprocessing
 import os
 import signal
 import sys
+from collections.abc import Iterable
 from contextlib import suppress
 from functools import cache
 
@@ -57,3 +58,18 @@ def kill_with_descendants(pid: int) -> None:
         for victim in (*process.children(recursive=True), process):
             with suppress(psutil.Error):
                 victim.kill()
+
+
+def total_bytes(processes: Iterable[psutil.Process], unique: bool) -> int:
+    """A forked worker's resident size includes the pages that it shares with the trainer."""
+    total = 0
+    for process in processes:
+        with suppress(psutil.Error):  # it has ended
+            total += process.memory_full_info().uss if unique else process.memory_info().rss
+    return total
+
+
+def footprint_bytes() -> int:
+    """Of this process and all that it has started."""
+    process = psutil.Process()
+    return process.memory_info().rss + total_bytes(process.children(recursive=True), unique=True)

@@ -1,5 +1,13 @@
-"""What an env's reset and step must return, and the words for each way of breaking that."""
+"""What an env must offer, and the message for each way of falling short.
 
+It is a `gymnasium.Env` with both spaces. `reset(seed, options)` returns (obs, info), and
+`step(action)` returns (obs, reward, terminated, truncated, info): an observation of its space's
+shape, one number for each of the next three, and a dict.
+
+The check before a run holds every result against this. A run does so only once one has failed.
+"""
+
+import inspect
 import traceback
 from typing import Any
 
@@ -14,10 +22,49 @@ RESET_FORM = "Define reset(self, *, seed=None, options=None), and return (obs, i
 
 
 class BrokenContract(RlrefError):
-    env = 0  # which of its simulator's envs
+    def __init__(self, message: str, env: int = 0) -> None:
+        super().__init__(message)
+        self.env = env  # which of its simulator's envs
 
     def at(self, place: str) -> RlrefError:
         return RlrefError(f"In {place}: {self}")
+
+
+def check_class(kind: type) -> None:
+    if issubclass(kind, gym.Env | gym.vector.VectorEnv):
+        return
+    remedy = "A factory must return one new env, as gym.make does, or a new vector env."
+    if hasattr(kind, "step"):
+        remedy = f"Port it: reset(seed, options) must return (obs, info), and {STEP_FORM}."
+    raise RlrefError(f"{kind.__name__} does not subclass gymnasium.Env. {remedy}")
+
+
+def check_spaces(env: Any) -> None:
+    for name in ("observation_space", "action_space"):
+        if not isinstance(getattr(env, name, None), gym.Space):
+            raise RlrefError(f"The env must set self.{name} to a space from gymnasium.spaces.")
+
+
+def check_signatures(env: Any) -> None:
+    try:
+        inspect.signature(env.reset).bind(seed=0)
+    except TypeError:
+        raise RlrefError(f"The env's reset does not take a seed. {RESET_FORM}") from None
+    try:
+        inspect.signature(env.step).bind(0)
+    except TypeError:
+        raise RlrefError(f"The env's step must take the action alone; {STEP_FORM}.") from None
+
+
+def checked_reset(env: Any, **arguments: Any) -> tuple[Any, dict[str, Any]]:
+    try:
+        result = env.reset(**arguments)
+    except TypeError as error:
+        if "keyword argument 'options'" not in str(error):
+            raise
+        raise RlrefError(f"The env's reset does not take options. {RESET_FORM}") from None
+    check_reset(result)
+    return result
 
 
 def check_reset(result: Any) -> None:
@@ -26,8 +73,8 @@ def check_reset(result: Any) -> None:
 
 
 def check_step(step: Any) -> None:
-    if not isinstance(step, tuple | list) or len(step) != 5:
-        count = len(step) if isinstance(step, tuple | list) else 1
+    count = len(step) if isinstance(step, tuple | list) else 1
+    if count != 5:
         raise BrokenContract(
             f"The env's step returns {count} values, but {STEP_FORM}. Split the old `done`: "
             "terminated when the task itself ends, truncated when a time limit cuts it."
@@ -38,10 +85,8 @@ def check_step(step: Any) -> None:
             raise BrokenContract(
                 f"The env's {name} is {value!r:.80}. Return one plain {kind} there."
             )
-    if not isinstance(step[4], dict):
-        raise BrokenContract(
-            f"The env's info is {step[4]!r:.80}, but must be a dict, such as {{}}."
-        )
+    if not isinstance(info := step[4], dict):
+        raise BrokenContract(f"The env's info is {info!r:.80}, but must be a dict, such as {{}}.")
 
 
 def checked_part(leaf: Leaf, obs: Any) -> np.ndarray:

@@ -47,7 +47,9 @@ class EnvGroups:
 
     def recv(self) -> tuple[Transition, list[Episode]]:
         transitions, episodes = zip(*(part.recv() for part in self._parts), strict=True)
-        joined = Transition(*map(np.concatenate, zip(*(t[:-1] for t in transitions), strict=True)))
+        *arrays, infos = zip(*transitions, strict=True)
+        info = {name: np.concatenate([each[name] for each in infos]) for name in infos[0]}
+        joined = Transition._make([*map(np.concatenate, arrays), info])
         return joined, [episode for ended in episodes for episode in ended]
 
     def state_dict(self) -> State:

@@ -2,18 +2,19 @@
 
 import os
 import re
-from contextlib import chdir, closing
+from contextlib import chdir
 from dataclasses import replace
 
 from gymnasium.spaces import Box
+from gymnasium.vector import VectorEnv
 
-from rlref.envs.batched import vector_mask_source
-from rlref.envs.first_env import FirstEnv
-from rlref.envs.lookup import EnvFactory, atari_game, registered_spec
-from rlref.envs.make import EnvMaker, IsBatched
-from rlref.envs.masks import NO_MASK, mask_source
+from rlref.envs import children
+from rlref.envs.lookup import EnvFactory, atari_game, registered_spec, unversioned
+from rlref.envs.make import EnvMaker
+from rlref.envs.masks import NO_MASK, has_mask
+from rlref.envs.specimen import Specimen
 from rlref.envs.specs import spec_text
-from rlref.envs.wrappers import Env, KeptKeys
+from rlref.envs.wrappers import Env
 from rlref.errors import RlrefError, refuse_if
 from rlref.plugins import is_import_path
 from rlref.settings.parsing import entries_for
@@ -28,164 +29,97 @@ from rlref.spaces import (
 )
 
 DEFAULT_ID = "CartPole-v1"
-LAYOUT_KEYS = {"agent.boards": False, "agent.board_codes": 0, "agent.ragged_actions": False}
-"""Each is off unless the env has what it needs, so that other runs keep their identity."""
-_LAYOUT_NEEDS = {
-    "agent.boards": "a small board",
-    "agent.board_codes": "a small board of whole numbers that is not taken for a picture",
-    "agent.ragged_actions": "choices of unequal widths",
-}
 # ale-py ships their ROMs, but its emulator ends the process on loading one.
 _TWO_PLAYER_GAMES = ("combat", "joust", "maze_craze", "warlords")
+_FOR_BUILDING = (
+    *("id", "game", "suite", "kwargs", "wrappers", "obs_keys", "batched"),
+    "max_episode_steps",
+)
 
 
 def identify(
-    chosen: Flat, factory: EnvFactory | None, agent: type[AgentSettings]
+    chosen: Flat,
+    factory: EnvFactory | None,
+    agent: type[AgentSettings],
+    specimen: Specimen | None = None,
 ) -> tuple[Flat, str]:
-    """The env's id or game, name and suite; and the name of the recipe file that was tuned on it.
+    """The settings that follow from the env, and the name of the recipe file that was tuned on it.
 
-    Also refuses the chosen keys that would have no effect on this env.
+    Also refuses the chosen keys that would have no effect on this env. An env that was built to
+    find out stays open in `specimen`, if there is one.
     """
-    names = ("id", "game", "suite", "kwargs", "wrappers", "obs_keys", "batched")
-    given = {name: chosen[f"env.{name}"] for name in names if f"env.{name}" in chosen}
-    if factory is None and not given.keys() & {"id", "game", "suite"}:
-        given["id"] = DEFAULT_ID
-    with chdir(os.getcwd()):  # the env, or its module, may move to its simulator's folder
-        found, tuned, layouts = _identify(EnvSettings(**given), factory, chosen, agent)
-    found.setdefault("batched", False)
-    refuse_if(
-        given.get("batched") is True and not found["batched"],
-        "Atari has its own vector env: leave env.batched out.",
-    )
-    mask_source = found.pop("mask_source", None)
-    refuse_if(chosen.get("env.action_mask") is True and not mask_source, NO_MASK)
-    if not mask_source:
-        found["action_mask"] = False
-    refuse_if(
-        mask_source
-        and "agent.ragged_actions" in layouts
-        and chosen.get("agent.ragged_actions") is False,
-        "Action masks need agent.ragged_actions=true. Leave it out.",
-    )
-    flat = {f"env.{name}": value for name, value in found.items()}
-    flat |= {key: chosen[key] for key in ("env.name", "env.sticky_action_prob") if key in chosen}
-    for key in sorted(LAYOUT_KEYS.keys() & entries_for(agent).keys() - layouts):
-        refuse_if(
-            chosen.get(key),
-            f"{key} would have no effect: it needs {_LAYOUT_NEEDS[key]}. Leave it out.",
-        )
-        flat[key] = LAYOUT_KEYS[key]
-    return flat, flat["env.name"] if tuned else ""
+    # The env, or its module, may move to its simulator's folder.
+    with chdir(os.getcwd()), Specimen() as own:
+        return _identify(chosen, factory, agent, specimen or own)
 
 
 def _identify(
-    given: EnvSettings, factory: EnvFactory | None, chosen: Flat, agent: type[AgentSettings]
-) -> tuple[Flat, bool, set[str]]:
-    sources = [given.id, given.game, factory]
-    example = "env.game=qbert" if given.suite == "atari" else "env.id=my_module:MyEnv-v0"
-    refuse_if(sources.count(None) == 3, f"Say which env: add, for example, {example}.")
-    refuse_if(
-        sources.count(None) < 2,
-        "More than one env is named. Give only one of: a preset, env=gym with env.id, "
-        "env=atari with env.game, or (in Python) env_factory.",
-    )
-    found: Flat = {"id": FROM_PYTHON if factory else given.id, "game": given.game}
-    spec = registered_spec(given.id) if given.id else None
-    is_atari_id = spec is not None and spec.entry_point == "ale_py.env:AtariEnv"
-    if spec is not None and is_atari_id:
-        arguments = spec.kwargs | given.kwargs
-        game = playable_game(arguments["game"])
-        if arguments.get("obs_type") != "ram":
-            # Whatever skipping the id has is done by the stack instead, and so not twice.
-            sticky = arguments["repeat_action_probability"]
-            found = {"id": None, "game": game, "sticky_action_prob": sticky}
+    chosen: Flat, factory: EnvFactory | None, agent: type[AgentSettings], specimen: Specimen
+) -> tuple[Flat, str]:
+    values = {name: chosen[f"env.{name}"] for name in _FOR_BUILDING if f"env.{name}" in chosen}
+    if factory is None and not values.keys() & {"id", "game", "suite"}:
+        values["id"] = DEFAULT_ID
+    given, env = EnvSettings(**values), None
+    found, tuned = _from_the_name(given, factory)
     for_boxes = [
         key
         for key, entry in entries_for(agent).items()
         if entry.metadata.get("box_actions") and chosen.get(key, entry.default) != entry.default
     ]
-    if found["game"] is not None:
-        game = playable_game(found["game"])
-        found |= {"game": game, "name": game, "suite": "atari"}
-        if not for_boxes and not given.wrappers and given.obs_keys is None:
-            return found, True, set()
-    elif given.suite == "atari":
-        raise RlrefError("env=atari takes env.game, such as env.game=qbert. Otherwise use env=gym.")
-
-    maker = EnvMaker(replace(given, id=found["id"], game=found["game"]), factory)
-    env, facts = _open(maker, chosen)
-    found |= facts
-    with closing(env):
-        if found["game"] is not None and not for_boxes:
-            return found, True, set()
-        leaves = Observations(env.observation_space).leaves
-        ragged = Actions(env.action_space).ragged  # and refuses what is not supported
-        pixels, has_boxes = is_pixels(env.observation_space), isinstance(env.action_space, Box)
-        looks_as_tuned = not is_atari_id and pixels == is_pixels(
-            getattr(env.unwrapped, "observation_space", env.observation_space)
-        )
-        base = env.batched.vector if isinstance(env, FirstEnv) else env
-        label = given.id or type(base.unwrapped).__name__
-        if found["batched"] and pixels:
-            found["image_size"] = chosen.get("env.image_size")  # it is taken as it comes
-        if factory is not None:
-            found["spec"] = chosen.get("env.spec") or spec_text(env)
-    for key in for_boxes:
-        refuse_if(not has_boxes, f"{key} would have no effect: it needs Box actions. Leave it out.")
-    torso = chosen.get("agent.torso", agent.torso)
-    built_in = not is_import_path(torso)
-    coded = built_in and not pixels and any(is_coded_board(leaf.space) for leaf in leaves)
-    takes_boards = torso == "compact" or coded or not (built_in or pixels)
-    boards = (built_in or not pixels) and any(
-        board_layout(leaf.space)
-        and (takes_boards or board_layout(leaf.space) != image_layout(leaf.space))
-        for leaf in leaves
-    )
-    layouts = {key for key, has in zip(LAYOUT_KEYS, (boards, coded, ragged), strict=True) if has}
+    if not found["game"] or for_boxes or given.wrappers or given.obs_keys is not None:
+        maker = EnvMaker(replace(given, id=found["id"], game=found["game"]), factory)
+        env, shown = _look_at(maker, chosen, specimen)
+        found = shown | found
+        inmost = getattr(env.unwrapped, "observation_space", env.observation_space)
+        tuned = tuned and is_pixels(inmost) == is_pixels(env.observation_space)
+        for key in () if isinstance(env.action_space, Box) else for_boxes:
+            raise RlrefError(f"{key} would have no effect: it needs Box actions. Leave it out.")
+    found.setdefault("batched", False)
     refuse_if(
-        torso not in (agent.torso, "compact")  # a saved config says compact, whatever its env
-        and built_in
-        and not (boards and chosen.get("agent.boards", True))
-        and not any(image_layout(leaf.space) for leaf in leaves),
-        "agent.torso would have no effect: this env shows no image. See agent.hidden.",
+        given.batched is True and not found["batched"],
+        "Atari has its own vector env: leave env.batched out.",
     )
-    name = re.sub(r"-v\d+$", "", re.split(r"[:/.]", label)[-1]).lower()
-    suite = given.suite if given.suite != "auto" else "pixels" if pixels else "vector"
+    if not found.pop("has_mask", False):
+        refuse_if(chosen.get("env.action_mask") is True, NO_MASK)
+        found["action_mask"] = False
+    flat = {f"env.{name}": value for name, value in found.items()}
+    flat |= {key: chosen[key] for key in ("env.name", "env.sticky_action_prob") if key in chosen}
+    flat |= _board_settings(None if found["game"] else env, chosen, agent)
+    return flat, flat["env.name"] if tuned or found["game"] or "env.name" in chosen else ""
+
+
+def _from_the_name(given: EnvSettings, factory: EnvFactory | None) -> tuple[Flat, bool]:
+    """The id or the game, and whether a recipe file of that name would be meant for this env."""
+    named = [source for source in (given.id, given.game, factory) if source is not None]
+    example = "env.game=qbert" if given.suite == "atari" else "env.id=my_module:MyEnv-v0"
+    refuse_if(not named, f"Say which env: add, for example, {example}.")
+    refuse_if(
+        len(named) > 1,
+        "More than one env is named. Give only one of: a preset, env=gym with env.id, "
+        "env=atari with env.game, or (in Python) env_factory.",
+    )
+    if given.game is not None:
+        return _atari(given.game), True
+    spec = registered_spec(given.id) if given.id else None
+    is_atari_id = spec is not None and spec.entry_point == "ale_py.env:AtariEnv"
+    if spec is not None and is_atari_id:
+        arguments = spec.kwargs | given.kwargs
+        found = _atari(arguments["game"])
+        if arguments.get("obs_type") != "ram":
+            # Whatever skipping the id has is done by the stack instead, and so not twice.
+            return found | {"sticky_action_prob": arguments["repeat_action_probability"]}, True
+    refuse_if(
+        given.suite == "atari",
+        "env=atari takes env.game, such as env.game=qbert. Otherwise use env=gym.",
+    )
     # A user's env that happens to be called CartPole must not get CartPole's numbers.
-    tuned = looks_as_tuned and re.fullmatch(r"[\w-]*", found["id"] or "") is not None
-    return {"name": name, "suite": suite} | found, tuned or "env.name" in chosen, layouts
+    tuned = not is_atari_id and re.fullmatch(r"[\w-]+", given.id or "") is not None
+    return {"id": given.id or FROM_PYTHON, "game": None}, tuned
 
 
-def _open(maker: EnvMaker, chosen: Flat) -> tuple[Env, Flat]:
-    """The env, and what it has shown: whether it is a vector env, its size, and its mask."""
-    looks_for_mask, size = chosen.get("env.action_mask") is not False, maker.size_parameter()
-    needs_size = size is not None and size.default is size.empty
-    if maker.settings.batched is False or not (maker.settings.batched is True or needs_size):
-        try:
-            env = maker.make_bare()
-        except IsBatched:
-            if maker.settings.batched is False:
-                raise
-        else:
-            beneath = env.env if isinstance(env, KeptKeys) else env
-            return env, {"batched": False, "mask_source": looks_for_mask and mask_source(beneath)}
-    maker = maker.but(batched=True)
-    batched = maker.make_batched(2)
-    facts: Flat = {
-        "batched": True,
-        "mask_source": looks_for_mask and vector_mask_source(batched.vector),
-    }
-    if (size := maker.size_parameter()) is None:
-        facts["num_envs"] = batched.num_envs
-        if chosen.get("env.num_envs", batched.num_envs) != batched.num_envs:
-            batched.close()
-            raise RlrefError(
-                f"env.num_envs={chosen['env.num_envs']}, but the vector env has {batched.num_envs}."
-                " Leave env.num_envs out, or let what makes the env take the argument num_envs."
-            )
-    elif isinstance(size.default, int) and size.default > 1 and "env.num_envs" not in chosen:
-        facts["num_envs"] = size.default
-    return FirstEnv(batched, raw_rewards=False), facts
+def _atari(name: str) -> Flat:
+    game = playable_game(name)
+    return {"id": None, "game": game, "name": game, "suite": "atari"}
 
 
 def playable_game(name: str) -> str:
@@ -195,3 +129,78 @@ def playable_game(name: str) -> str:
         f"The Atari game {game} is for two players, and rlref trains one. Choose another game.",
     )
     return game
+
+
+def _look_at(maker: EnvMaker, chosen: Flat, specimen: Specimen) -> tuple[Env, Flat]:
+    """The env, which `specimen` now holds, and the settings that it shows."""
+    given, size = maker.settings, maker.size_parameter()
+    if given.batched == "auto" and size is not None and size.default is size.empty:
+        maker = maker.but(batched=True)
+    before = children.footprint_bytes()
+    built = maker.build()
+    batched = isinstance(built.env, VectorEnv)
+    grown = max(0, children.footprint_bytes() - before)
+    built = built._replace(nbytes=grown // (built.env.num_envs if batched else 1))
+    maker = maker.but(batched=batched)
+    env = maker.make_bare(built=built)
+    specimen.keep(maker, built)
+
+    Observations(env.observation_space)  # these two refuse what is not supported
+    Actions(env.action_space)
+    pixels = is_pixels(env.observation_space)
+    label = type(built.env.unwrapped).__name__ if maker.factory else str(given.id)
+    found: Flat = {
+        "name": unversioned(re.split(r"[:/.]", label)[-1]),
+        "suite": given.suite if given.suite != "auto" else "pixels" if pixels else "vector",
+        "batched": batched,
+    }
+    if chosen.get("env.action_mask") is not False:
+        with chdir(built.folder):
+            found["has_mask"] = has_mask(built.env)
+    if maker.factory is not None:
+        found["spec"] = chosen.get("env.spec") or spec_text(env)
+    if batched and pixels:
+        found["image_size"] = chosen.get("env.image_size")  # it is taken as it comes
+    if batched and (size := maker.size_parameter()) is None:
+        found["num_envs"] = count = built.env.num_envs
+        refuse_if(
+            chosen.get("env.num_envs", count) != count,
+            f"env.num_envs={chosen.get('env.num_envs')}, but the vector env has {count}. Leave "
+            "env.num_envs out, or let what makes the env take the argument num_envs.",
+        )
+    elif batched and size and isinstance(size.default, int) and size.default > 1:
+        found["num_envs"] = chosen.get("env.num_envs", size.default)
+    return env, found
+
+
+def _board_settings(env: Env | None, chosen: Flat, agent: type[AgentSettings]) -> Flat:
+    """Each is off unless the env has what it needs, so that other runs keep their identity."""
+    boards = coded = False
+    if env is not None:
+        parts = [leaf.space for leaf in Observations(env.observation_space).leaves]
+        pixels, torso = is_pixels(env.observation_space), chosen.get("agent.torso", agent.torso)
+        built_in = not is_import_path(torso)
+        coded = built_in and not pixels and any(map(is_coded_board, parts))
+        takes_boards = torso == "compact" or coded or not (built_in or pixels)
+        boards = (built_in or not pixels) and any(
+            board_layout(part) and (takes_boards or board_layout(part) != image_layout(part))
+            for part in parts
+        )
+        shows_image = any(map(image_layout, parts)) or (boards and chosen.get("agent.boards", True))
+        refuse_if(
+            # A saved config says compact, whatever its env.
+            built_in and torso not in (agent.torso, "compact") and not shows_image,
+            "agent.torso would have no effect: this env shows no image. See agent.hidden.",
+        )
+    whole_numbers = "a small board of whole numbers that is not taken for a picture"
+    switched_off: Flat = {}
+    for key, shown, off, needs in (
+        ("agent.board_codes", coded, 0, whole_numbers),
+        ("agent.boards", boards, False, "a small board"),
+    ):
+        if not shown:
+            refuse_if(
+                chosen.get(key), f"{key} would have no effect: it needs {needs}. Leave it out."
+            )
+            switched_off[key] = off
+    return switched_off

@@ -61,19 +61,19 @@ class Tally:
         self._last = np.full((len(keys) + 1, num_envs), np.nan)  # the last row is the success
         self._sums = np.zeros((len(keys), num_envs))
         self._reports_success = False
+        self.in_use = bool(keys)  # or else no episode has any numbers
 
     def add(self, numbers: Numbers) -> None:
         for last, key in zip(self._last, (*self._keys, SUCCESS), strict=True):
             if key in numbers:
                 np.copyto(last, numbers[key], where=~np.isnan(numbers[key]))
-        self._reports_success |= SUCCESS in numbers and not np.isnan(numbers[SUCCESS]).all()
+        if SUCCESS in numbers and not np.isnan(numbers[SUCCESS]).all():
+            self.in_use = self._reports_success = True
         for total, key in zip(self._sums, self._keys, strict=True):
             total += numbers[f"{key}_sum"]
 
     def close(self, env: int) -> dict[str, float]:
         """The numbers of this env's episode, which has ended."""
-        if not (self._keys or self._reports_success):
-            return {}
         *values, success = self._last[:, env].tolist()
         totals: dict[str, float] = {}
         for key, last, total in zip(self._keys, values, self._sums[:, env].tolist(), strict=True):
@@ -92,6 +92,7 @@ class Tally:
     def load_state_dict(self, state: State) -> None:
         self._last, self._sums = np.array(state["last"]), np.array(state["sums"])
         self._reports_success = state["success"]
+        self.in_use = bool(self._keys or self._reports_success)
 
 
 def means_of(episodes: Sequence[Mapping[str, float]]) -> dict[str, float]:

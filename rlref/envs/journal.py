@@ -4,8 +4,9 @@ Emulators and physics engines cannot be pickled, but they are deterministic. An 
 seed of its last seeded reset and the actions since; a running checksum proves the replay right.
 """
 
-import zlib
+from copy import copy
 from typing import Any
+from zlib import crc32
 
 import numpy as np
 
@@ -34,111 +35,105 @@ class Journal:
     ) -> None:
         """With no `reseed_steps` the envs are seeded once, together, and share one checksum."""
         self._seed, self._reseed_steps, self._first_env = seed, reseed_steps, first_env
-        dtype = actions.dtype if actions.continuous else np.min_scalar_type(actions.counts.max())
+        dtype = actions.compact_dtype
         rows = min(MAX_STEPS, MAX_BYTES // (num_envs * actions.size * dtype.itemsize))
-        self._actions = committed_zeros(
-            (max(rows, 2 * (reseed_steps or 1)), num_envs, *actions.shape), dtype
-        )
+        rows = max(rows, 2 * (reseed_steps or 1))
+        self._actions = committed_zeros((rows, num_envs, *actions.shape), dtype)
         self.vector_steps = 0
-        self._seeded_at = np.zeros(num_envs, np.int64)
-        self._seedings = np.zeros(num_envs, np.int64)
+        self._seeded_at = [0] * num_envs
+        self._seedings = [0] * num_envs
         self._checksums = [0] * num_envs
         self._frame_check_steps = FRAME_CHECK_STEPS
         self._loaded_rows = 0
         self._last_seen: list[int] | None = None  # checksums of what the envs showed when saved
 
-    def _current_seed(self, env: int) -> int:
-        if self._reseed_steps is None and env > 0:
-            return 0  # not used, and slow to draw for thousands
-        return env_seed(self._seed, "train", self._first_env + env, int(self._seedings[env]))
-
-    def seeds_for(self, envs: np.ndarray, all_new: bool = False) -> np.ndarray:
-        """Seeds for envs about to reset: a new one now and then, which keeps the replay short."""
-        seeds = np.full(len(envs), UNSEEDED)
-        for index, env in enumerate(envs.tolist() if all_new or self._reseed_steps else ()):
-            if all_new or self.vector_steps - self._seeded_at[env] >= self._reseed_steps:
-                self._seedings[env] += 1
-                self._seeded_at[env], self._checksums[env] = self.vector_steps, 0
-                seeds[index] = self._current_seed(env)
-        return seeds
-
-    def record_reset(self, envs: np.ndarray, obs: np.ndarray) -> None:
-        if self._reseed_steps is None:
-            envs, obs = np.zeros(1, int), obs[None]
-        for env, row in zip(envs.tolist(), obs, strict=True):
-            self._checksums[env] = zlib.crc32(row.tobytes(), self._checksums[env])
+    def reset(
+        self, simulator: Simulator, envs: list[int], seeded: list[int] | None = None
+    ) -> np.ndarray:
+        """Restarts these envs. Each gets a new seed now and then, which keeps the replay short."""
+        now, period, seeds = self.vector_steps, self._reseed_steps, dict.fromkeys(envs, UNSEEDED)
+        if seeded is None:
+            seeded = [env for env in envs if period and now - self._seeded_at[env] >= period]
+        for env in seeded:
+            self._seedings[env] += 1
+            self._seeded_at[env], self._checksums[env] = now, 0
+            if period or env == 0:  # the others' would not be used, and are slow to draw
+                seeds[env] = env_seed(
+                    self._seed, "train", self._first_env + env, self._seedings[env]
+                )
+        obs = simulator.reset(np.array(envs), np.array(list(seeds.values())))
+        for env, shown in zip(envs, obs, strict=True) if period else [(0, obs)]:
+            self._checksums[env] = crc32(shown.tobytes(), self._checksums[env])
+        return obs
 
     def record_step(self, action: np.ndarray, outcome: Outcome) -> None:
-        self._actions[self.vector_steps % len(self._actions)] = action
-        self._checksums = self._fold(outcome, self._checksums, self.vector_steps)
+        now, obs, checksums = self.vector_steps, outcome.obs, self._checksums
+        self._actions[now % len(self._actions)] = action
         self.vector_steps += 1
-
-    def _fold(self, outcome: Outcome, checksums: list[int], now: int) -> list[int]:
-        obs = outcome.obs
+        images = obs.ndim == 4
+        checks_obs = not images or now % self._frame_check_steps == 0
         if self._reseed_steps is None:
-            seen = obs if obs.ndim != 4 or now % self._frame_check_steps == 0 else obs[:0]
-            return [
-                zlib.crc32(seen.tobytes() + outcome.reward.tobytes(), checksums[0]),
-                *checksums[1:],
-            ]
-        if obs.ndim != 4:
-            checksums = list(map(zlib.crc32, obs, checksums))
-        elif now % self._frame_check_steps == 0:  # a stack's other planes move with its last
-            checksums = list(map(zlib.crc32, np.ascontiguousarray(obs[:, -1]), checksums))
-        return list(map(zlib.crc32, outcome.reward[:, None], checksums))
+            seen = obs.tobytes() if checks_obs else b""
+            checksums[0] = crc32(seen + outcome.reward.tobytes(), checksums[0])
+            return
+        if checks_obs:  # a stack's other planes move with its last
+            rows: Any = map(np.ascontiguousarray, obs[:, -1]) if images else obs
+            checksums = list(map(crc32, rows, checksums))
+        # As one bytes object each, which are far quicker to make than one array each.
+        self._checksums = list(map(crc32, outcome.reward.view("V8").tolist(), checksums))
 
     def replay(self, simulator: Simulator) -> np.ndarray | str:
         """Re-runs the envs to where they were. Returns their observations, or why it could not."""
-        if self.vector_steps - self._seeded_at.min() > self._loaded_rows:
+        if self.vector_steps - min(self._seeded_at) > self._loaded_rows:
             what = "an episode" if self._reseed_steps else "this vector env's play"
             return f"{what} has outlasted the {self._loaded_rows:,} actions that are kept"
-        expected, everyone = list(self._checksums), np.arange(simulator.num_envs)
-        if isinstance(simulator, InProcess | Batched):
-            parts: list[tuple[Simulator, np.ndarray]] = [(simulator, everyone)]
-            if isinstance(simulator, InProcess):  # alone, each needs no steps but its own
-                envs, maker = simulator.envs, simulator.maker
-                parts = [(InProcess([envs[i]], maker), everyone[[i]]) for i in everyone]
-            try:
-                obs = np.concatenate([self._replay(*part) for part in parts])
-            except Exception as error:  # an env that has gone another way may refuse an action
-                return f"replaying the actions raised {type(error).__name__}: {error}"
-        else:
-            obs = self._replay(simulator, everyone)
-        if self._checksums != expected or self._last_seen not in (None, _checksums_of(obs)):
+        # Alone, an env needs no steps but its own.
+        parts = simulator.apart() if isinstance(simulator, InProcess) else [simulator]
+        shown, checksums = [], []
+        try:
+            for first_env, part in enumerate(parts):
+                obs, own = self._replay(part, first_env)
+                shown.append(obs)
+                checksums += own
+        except Exception as error:  # an env that has gone another way may refuse an action
+            if not isinstance(simulator, InProcess | Batched):  # it cannot start anew either
+                raise
+            return f"replaying the actions raised {type(error).__name__}: {error}"
+        obs = np.concatenate(shown)
+        if checksums != self._checksums or self._last_seen not in (None, _checksums_of(obs)):
             return "the same seed and actions gave other observations or rewards"
         return obs
 
-    def _replay(self, simulator: Simulator, envs: np.ndarray) -> np.ndarray:
+    def _replay(self, simulator: Simulator, first_env: int) -> tuple[np.ndarray, list[int]]:
         """Envs that step together start over together, and each is seeded when its turn comes."""
-        starts = self._seeded_at[envs]
-        seeds = np.array([self._current_seed(env) for env in envs.tolist()])
-        obs = np.zeros((len(envs), *simulator.observations.shape), simulator.observations.dtype)
-        ended = np.ones(len(envs), bool)
-        for now in range(starts.min(), self.vector_steps + 1):
-            seeded = starts == now
-            if len(restarting := np.flatnonzero(ended | seeded)):
-                obs[restarting] = simulator.reset(
-                    restarting, np.where(seeded, seeds, UNSEEDED)[restarting]
-                )
-                for env in envs[seeded]:
-                    self._checksums[env] = 0
-                self.record_reset(envs[restarting], obs[restarting])
-            if now < self.vector_steps:
-                action = self._actions[now % len(self._actions), envs]
-                simulator.send(playable(action, obs, simulator))
-                outcome = simulator.recv()
-                folded = self._fold(outcome, [self._checksums[env] for env in envs], now)
-                for env, checksum in zip(envs, folded, strict=True):
-                    self._checksums[env] = checksum
-                obs, ended = outcome.obs, outcome.terminated | outcome.truncated
-        return obs
+        count, observations = simulator.num_envs, simulator.observations
+        columns = slice(first_env, first_env + count)
+        starts = np.array(self._seeded_at[columns])
+        # The journal of these envs, as it was just before each one's last seed.
+        past = copy(self)
+        past._first_env, past._actions = self._first_env + first_env, self._actions[:, columns]
+        past._seedings = [seedings - 1 for seedings in self._seedings[columns]]
+        past._seeded_at, past._checksums = [0] * count, [0] * count
+        past.vector_steps = int(starts.min())
+        obs, ended = np.zeros((count, *observations.shape), observations.dtype), starts >= 0
+        while True:
+            seeded = starts == past.vector_steps
+            if envs := np.flatnonzero(ended | seeded).tolist():
+                obs[envs] = past.reset(simulator, envs, np.flatnonzero(seeded).tolist())
+            if past.vector_steps == self.vector_steps:
+                return obs, past._checksums
+            action = past._actions[past.vector_steps % len(past._actions)]
+            simulator.send(_playable(action, obs, simulator))
+            outcome = simulator.recv()
+            past.record_step(action, outcome)
+            obs, ended = outcome.obs, outcome.terminated | outcome.truncated
 
     def state_dict(self, obs: np.ndarray) -> State:
         return {
             "actions": self._actions[: self.vector_steps],
             "vector_steps": self.vector_steps,
-            "seeded_at": self._seeded_at.tolist(),
-            "seedings": self._seedings.tolist(),
+            "seeded_at": list(self._seeded_at),
+            "seedings": list(self._seedings),
             "checksums": list(self._checksums),
             "frame_check_steps": self._frame_check_steps,
             "last_seen": _checksums_of(obs),
@@ -152,13 +147,13 @@ class Journal:
             self._actions = np.zeros_like(saved)
         steps = np.arange(self.vector_steps - len(saved), self.vector_steps)
         self._actions[steps % len(self._actions)] = saved[steps % max(len(saved), 1)]
-        self._seeded_at, self._seedings = np.array(state["seeded_at"]), np.array(state["seedings"])
+        self._seeded_at, self._seedings = list(state["seeded_at"]), list(state["seedings"])
         self._checksums = list(state["checksums"])
         self._frame_check_steps = state.get("frame_check_steps", 1)
         self._last_seen = state.get("last_seen")
 
 
-def playable(recorded: np.ndarray, obs: np.ndarray, simulator: Any) -> np.ndarray:
+def _playable(recorded: np.ndarray, obs: np.ndarray, simulator: Simulator) -> np.ndarray:
     """Recorded actions for the env. One that is elsewhere than it was still gets a legal one."""
     actions, legal = simulator.actions, simulator.observations.legal(obs)
     action = recorded.astype(actions.dtype)
@@ -168,4 +163,4 @@ def playable(recorded: np.ndarray, obs: np.ndarray, simulator: Any) -> np.ndarra
 
 
 def _checksums_of(obs: np.ndarray) -> list[int]:
-    return [zlib.crc32(row.tobytes()) for row in obs]
+    return [crc32(row.tobytes()) for row in obs]

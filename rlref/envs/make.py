@@ -1,29 +1,30 @@
-"""One env with its wrapper stack, from the settings."""
+"""One env from the settings: the user's own part, then scores and masks, then rlref's stack."""
 
 import inspect
 import os
-from collections.abc import Callable
-from contextlib import ExitStack, chdir
+from collections.abc import Callable, Iterator
+from contextlib import chdir, contextmanager
 from copy import deepcopy
 from dataclasses import dataclass, replace
-from functools import partial, reduce
-from typing import Any
+from functools import partial
+from math import prod
+from typing import Any, NamedTuple
 
 import gymnasium as gym
 
-from rlref.envs import scores, wrappers
+from rlref.envs import contract, scores, wrappers
 from rlref.envs.batched import Batched
 from rlref.envs.first_env import FirstEnv
-from rlref.envs.lookup import EnvFactory, Source, find_source, not_gymnasium
+from rlref.envs.lookup import ATARI_MAX_FRAMES, EnvFactory, Source, find_source, registered_spec
 from rlref.envs.masks import Masked
 from rlref.envs.stacking import ObservationStack
 from rlref.envs.wrappers import Env
 from rlref.errors import RlrefError, did_you_mean, refuse_if
 from rlref.plugins import folder_on_import, import_subclass
-from rlref.settings.schema import EnvSettings
+from rlref.settings.schema import FROM_PYTHON, EnvSettings
+from rlref.settings.trust import require_trusted_env
 from rlref.spaces import Actions, Observations, image_layout, is_pixels, require_modest_observation
 
-ATARI_MAX_FRAMES = 108_000
 AUTO_IMAGE_SIDE = 84
 _KEEP_THEIR_WORLD = ("BipedalWalker", "CarRacing")
 # No banner, no search for a sound card, and no hold on SIGTERM.
@@ -32,22 +33,27 @@ _QUIET_PYGAME = {
     "SDL_AUDIODRIVER": "dummy",
     "SDL_NO_SIGNAL_HANDLERS": "1",
 }
-# Arguments of ale-py's env that rlref's own stack takes care of.
-_ATARI_KEYS = {
-    "frameskip": "env.frame_skip",
-    "repeat_action_probability": "env.sticky_action_prob",
-    "obs_type": "env.grayscale",
-    "game": "env.game",
-}
 
 
-class IsBatched(RlrefError):
-    """What was to make one env has made a vector env."""
+class Built(NamedTuple):
+    """What the user's code has made: an env within its `env.wrappers`, or a vector env."""
 
-    def __init__(self) -> None:
-        super().__init__(
-            "This run has single envs (env.batched=false), but a vector env was made for it."
-        )
+    env: Any
+    folder: str  # the working folder, as that code left it
+    nbytes: int = 0  # per env, if that was measured
+
+    def close(self) -> None:
+        with chdir(self.folder):
+            self.env.close()
+
+
+@contextmanager
+def closing_on_error(env: Any) -> Iterator[Any]:
+    try:
+        yield env
+    except BaseException:
+        env.close()
+        raise
 
 
 @dataclass(frozen=True)
@@ -55,6 +61,7 @@ class EnvMaker:
     settings: EnvSettings
     factory: EnvFactory | None = None  # passed in Python, in place of `env.id`
     raw_rewards: bool = False  # give the rewards that are scored, not those that are learnt from
+    trusted: bool = True  # false if a saved file named the env
 
     def __post_init__(self) -> None:
         if self.factory is not None and not callable(self.factory):
@@ -67,6 +74,14 @@ class EnvMaker:
     def frames(self) -> int:
         """The depth of the frame stack; 0 if the observations are not pixels."""
         return 0 if self.settings.suite == "vector" else self.settings.frame_stack
+
+    @property
+    def construction(self) -> tuple[Any, ...]:
+        """All that `build` goes by."""
+        env = self.settings
+        atari = env.game and (env.game, env.grayscale, env.sticky_action_prob)
+        limited = env.max_episode_steps is not None
+        return self.factory, env.id, atari, env.kwargs, env.wrappers, env.batched, limited
 
     def observations(self, space: gym.Space[Any], actions: Actions) -> Observations:
         """Of the wrapped env, which has this observation space."""
@@ -83,38 +98,107 @@ class EnvMaker:
     def make(self, render_mode: str | None = None) -> Env:
         return self.wrap(self.make_bare(render_mode))
 
-    def make_bare(self, render_mode: str | None = None) -> Env:
-        """The env with the user's own wrappers, and none of rlref's stack."""
-        if self.settings.batched is True:
-            return FirstEnv(self.make_batched(1, render_mode), self.raw_rewards)
+    def build(self, num_envs: int = 1, render_mode: str | None = None) -> Built:
+        """Runs the user's code. A vector env has `num_envs`, if that can be asked of it."""
         settings, source = self.settings, self._source()
-        kwargs = settings.kwargs | ({"render_mode": render_mode} if render_mode else {})
-        _check_arguments(source.constructor, source.defaults | kwargs, "env.kwargs")
+        kwargs = self._arguments(source, num_envs, "env.kwargs", render_mode)
 
         def construct() -> Any:
             return source.make(**deepcopy(kwargs))  # or the envs would share a list among them
 
         own = _wrapper_makers(settings.wrappers, "env.wrappers")
-        shaping = _wrapper_makers(settings.train_wrappers, "env.train_wrappers")
-        home = os.getcwd()
-        with chdir(folder_on_import(settings.id) or home), ExitStack() as unless_made:
+        with chdir(folder_on_import(settings.id) or os.getcwd()):
             env = construct()
-            if isinstance(env, gym.vector.VectorEnv):
-                env.close()
-                raise IsBatched
-            if not isinstance(env, gym.Env):
-                raise not_gymnasium(type(env))
-            unless_made.callback(env.close)
-            kind = type(env.unwrapped)
-            if kind.__name__ in _KEEP_THEIR_WORLD or kind.__module__ == "minatar.gym":
-                env = _renewing_its_world(env, construct)
-            env = self._with_scores(_wrapped(env, own), shaping)
+            contract.check_class(type(env))
+            with closing_on_error(env):
+                if isinstance(env, gym.vector.VectorEnv):
+                    self._check_vector(env)
+                    return Built(env, os.getcwd())
+                refuse_if(
+                    settings.batched is True,
+                    f"A vector env is needed (env.batched=true), and a {type(env).__name__} was "
+                    "made. Name a VectorEnv, a function that returns one, or an id that has one.",
+                )
+                kind = type(env.unwrapped)
+                if kind.__name__ in _KEEP_THEIR_WORLD or kind.__module__ == "minatar.gym":
+                    env = _renewing_its_world(env, construct)
+                for wrapper in own:
+                    env = wrapper(env)
+                contract.check_spaces(env)
+                return Built(env, os.getcwd())
+
+    def _check_vector(self, vector: Any) -> None:
+        refuse_if(
+            self.settings.batched is False,
+            "This run has single envs (env.batched=false), but a vector env was made for it.",
+        )
+        refuse_if(
+            getattr(vector.unwrapped, "closed", False),
+            "The factory returns the same vector env every time, and rlref needs several. Make "
+            'it inside the factory: env_factory=lambda: gym.make_vec("CartPole-v1", 256).',
+        )
+
+    def make_batched(self, num_envs: int, built: Built | None = None) -> Batched:
+        built = built or self.build(num_envs)
+        os.chdir(built.folder)
+        with closing_on_error(built.env):
+            return Batched(built.env, self.settings)
+
+    def make_bare(self, render_mode: str | None = None, built: Built | None = None) -> Env:
+        """The env with the user's own wrappers, and none of rlref's stack."""
+        settings, home = self.settings, os.getcwd()
+        built = built or self.build(render_mode=render_mode)
+        if isinstance(built.env, gym.vector.VectorEnv):
+            return FirstEnv(self.make_batched(1, built), self.raw_rewards)
+        with closing_on_error(built):
+            shaping = _wrapper_makers(settings.train_wrappers, "env.train_wrappers")
+            with chdir(built.folder):
+                env = self._with_scores(built.env, shaping)
             if settings.action_mask is True:
                 env = Masked(env)
             if settings.obs_keys is not None:
                 env = wrappers.KeptKeys(env, settings.obs_keys)
-            unless_made.pop_all()
-            return env if os.getcwd() == home else wrappers.InFolder(env, os.getcwd())
+        return env if built.folder == home else wrappers.InFolder(env, built.folder)
+
+    def _with_scores(self, env: Env, shaping: list[Callable[[Env], Env]]) -> Env:
+        scores.refuse_running_statistics(env, rewards_too=not self.raw_rewards)
+        meter = scores.insert_meter(env)
+        if shaping:
+            if meter is None:
+                env = meter = scores.Meter(env)
+            before = self._spaces(env)
+            for wrapper in shaping:
+                env = wrapper(env)
+            scores.refuse_running_statistics(env, rewards_too=False)
+            refuse_if(
+                self._spaces(env) != before,
+                "env.train_wrappers change the env's spaces, so the policy would not fit in "
+                "evaluation. List the wrappers that do so in env.wrappers.",
+            )
+        return env if meter is None else scores.Scored(env, meter, self.raw_rewards)
+
+    def _spaces(self, env: Env) -> tuple[Any, ...]:
+        """What two envs must share for one policy to play both."""
+        space = wrappers.kept_keys(env.observation_space, self.settings.obs_keys)
+        return env.action_space, Observations(space).layout
+
+    def _source(self) -> Source:
+        for name, value in _QUIET_PYGAME.items():
+            os.environ.setdefault(name, value)
+        if not self.trusted:
+            require_trusted_env(self.settings, has_factory=self.factory is not None)
+        return find_source(self.settings) if self.factory is None else Source.of(self.factory, {})
+
+    def registered_limit(self) -> int | None:
+        """In frames: the time limit that the env's game or id comes with."""
+        if self.settings.game is not None:
+            return ATARI_MAX_FRAMES
+        if self.factory is not None or self.settings.id == FROM_PYTHON:
+            return None
+        if not self.trusted:
+            require_trusted_env(self.settings, has_factory=False)
+        spec = registered_spec(str(self.settings.id))
+        return spec.max_episode_steps if spec else None
 
     def size_parameter(self) -> inspect.Parameter | None:
         """`num_envs`, if the env's constructor takes it and nothing else fills it in."""
@@ -126,80 +210,17 @@ class EnvMaker:
             return parameter.replace(default=source.defaults["num_envs"])
         return parameter
 
-    def make_vector(self, num_envs: int | None, render_mode: str | None = None) -> Any:
-        """Of this size, if that can be asked of it."""
-        source, kwargs = self._source(), deepcopy(self.settings.kwargs)
-        kwargs |= {"render_mode": render_mode} if render_mode else {}
-        kwargs |= {"num_envs": num_envs} if num_envs and self.size_parameter() else {}
-        _check_arguments(source.constructor, source.defaults | kwargs, "env.kwargs")
-        vector = source.make(**kwargs)
-        if not isinstance(vector, gym.vector.VectorEnv):
-            getattr(vector, "close", bool)()
-            raise RlrefError(
-                f"A vector env is needed (env.batched=true), and a {type(vector).__name__} was "
-                "made. Name a VectorEnv, a function that returns one, or an id that has one."
-            )
-        refuse_if(
-            getattr(vector.unwrapped, "closed", False),
-            "The factory returns the same vector env every time, and rlref needs several. Make "
-            'it inside the factory: env_factory=lambda: gym.make_vec("CartPole-v1", 256).',
-        )
-        return vector
-
-    def make_batched(self, num_envs: int, render_mode: str | None = None) -> Batched:
-        with ExitStack() as unless_made:
-            unless_made.callback((vector := self.make_vector(num_envs, render_mode)).close)
-            batched = Batched(vector, self.settings)
-            unless_made.pop_all()
-        return batched
-
-    def _with_scores(self, env: Env, shaping: list[Callable[[Env], Env]]) -> Env:
-        for name in ("observation_space", "action_space"):
-            if not isinstance(getattr(env, name, None), gym.Space):
-                raise RlrefError(f"The env must set self.{name} to a space from gymnasium.spaces.")
-        scores.refuse_running_statistics(env, rewards_too=not self.raw_rewards)
-        meter = scores.insert_meter(env)
-        if shaping:
-            if meter is None:
-                env = meter = scores.Meter(env)
-            before, env = spaces_of(env, self.settings.obs_keys), _wrapped(env, shaping)
-            scores.refuse_running_statistics(env, rewards_too=False)
-            if spaces_of(env, self.settings.obs_keys) != before:
-                raise RlrefError(
-                    "env.train_wrappers change the env's spaces, so the policy would not fit in "
-                    "evaluation. List the wrappers that do so in env.wrappers."
-                )
-        return env if meter is None else scores.Scored(env, meter, self.raw_rewards)
+    def _arguments(
+        self, source: Source, num_envs: int, key: str, render_mode: str | None = None
+    ) -> dict[str, Any]:
+        kwargs = self.settings.kwargs | ({"render_mode": render_mode} if render_mode else {})
+        if self.settings.batched is True and self.size_parameter():
+            kwargs["num_envs"] = num_envs
+        _check_arguments(source.constructor, source.defaults | kwargs, key)
+        return kwargs
 
     def check_eval_kwargs(self) -> None:
-        source, settings = self._source(), self.settings
-        arguments = source.defaults | settings.kwargs | settings.eval_kwargs
-        arguments |= {"num_envs": 1} if settings.batched is True and self.size_parameter() else {}
-        _check_arguments(source.constructor, arguments, "env.eval_kwargs")
-
-    def _source(self) -> Source:
-        for name, value in _QUIET_PYGAME.items():
-            os.environ.setdefault(name, value)
-        settings = self.settings
-        if self.factory is not None:
-            return Source(self.factory, self.factory, {})
-        if settings.game is None:
-            limited = settings.max_episode_steps is not None
-            return find_source(str(settings.id), limited, settings.batched is True)
-        from ale_py import ALEInterface, LoggerMode
-        from ale_py.env import AtariEnv
-
-        for name in (settings.kwargs | settings.eval_kwargs).keys() & _ATARI_KEYS.keys():
-            raise RlrefError(f"On Atari, set {_ATARI_KEYS[name]} and not the argument {name}.")
-        ALEInterface.setLoggerMode(LoggerMode.Error)  # or each emulator prints a banner
-        defaults: dict[str, Any] = {
-            "game": settings.game,
-            "frameskip": 1,  # the stack does the skipping
-            "obs_type": "grayscale" if settings.grayscale else "rgb",
-            "repeat_action_probability": settings.sticky_action_prob,
-            "max_num_frames_per_episode": ATARI_MAX_FRAMES,
-        }
-        return Source(partial(AtariEnv, **defaults), AtariEnv, defaults)
+        self.for_evaluation()._arguments(self._source(), 1, "env.eval_kwargs")
 
     def wrap(self, env: Env) -> Env:
         settings = self.settings
@@ -213,12 +234,14 @@ class EnvMaker:
         if settings.fire_on_start or settings.episodic_life:
             env = wrappers.Lives(env, self._fire_action(env), settings.episodic_life)
         if self.frames:
-            if not is_pixels(env.observation_space):
-                raise RlrefError(
-                    f"env.suite={settings.suite} needs one uint8 image as the observation, not "
-                    f"{env.observation_space}. Use env=gym, which finds the right suite."
-                )
-            env = wrappers.Frames(env, settings.grayscale, self.image_size(_image_size_of(env)))
+            refuse_if(
+                not is_pixels(env.observation_space),
+                f"env.suite={settings.suite} needs one uint8 image as the observation, not "
+                f"{env.observation_space}. Use env=gym, which finds the right suite.",
+            )
+            shape = env.observation_space.shape or ()
+            raw_size = shape[1:] if image_layout(env.observation_space) == "chw" else shape[:2]
+            env = wrappers.Frames(env, settings.grayscale, self.image_size(raw_size))
             env = wrappers.FrameStack(env, settings.frame_stack)
         elif settings.frame_stack > 1:
             [width] = Observations(env.observation_space).shape
@@ -229,10 +252,14 @@ class EnvMaker:
         return env
 
     def image_size(self, raw: tuple[int, ...]) -> tuple[int, ...]:
-        size = self.settings.image_size
+        """Refuses a stack that is too large, before anything allocates it."""
+        size = self.settings.image_size or raw
         if size == "auto":
-            return tuple(min(side, AUTO_IMAGE_SIDE) for side in raw)
-        return (size, size) if isinstance(size, int) else size or raw
+            size = tuple(min(side, AUTO_IMAGE_SIDE) for side in raw)
+        elif isinstance(size, int):
+            size = size, size
+        require_modest_observation(self.frames * prod(size), stacked=True)
+        return size
 
     def _fire_action(self, env: Env) -> int | None:
         if not self.settings.fire_on_start:
@@ -243,14 +270,6 @@ class EnvMaker:
         if self.settings.suite != "atari":  # some games have no FIRE, and need none
             raise RlrefError("env.fire_on_start needs an env whose get_action_meanings() has FIRE.")
         return None
-
-
-def spaces_of(env: Env, keys: tuple[str, ...] | None = None) -> tuple[Any, ...]:
-    """What two envs must share for one policy to play both."""
-    space = (
-        env.observation_space if keys is None else wrappers.kept_keys(env.observation_space, keys)
-    )
-    return env.action_space, Observations(space).layout
 
 
 def _renewing_its_world(env: Env, construct: Callable[[], Env]) -> Env:
@@ -272,15 +291,6 @@ def _wrapper_makers(entries: tuple[Any, ...], key: str) -> list[Callable[[Env], 
         _check_arguments(wrapper, arguments, key, "env")
         makers.append(partial(wrapper, **arguments))
     return makers
-
-
-def _wrapped(env: Env, makers: list[Callable[[Env], Env]]) -> Env:
-    return reduce(lambda inner, wrapper: wrapper(inner), makers, env)
-
-
-def _image_size_of(env: Env) -> tuple[int, ...]:
-    shape = env.observation_space.shape or ()
-    return shape[1:] if image_layout(env.observation_space) == "chw" else shape[:2]
 
 
 def _check_arguments(

@@ -1,12 +1,10 @@
 """What all ways of stepping N envs have in common."""
 
 from collections.abc import Mapping
-from types import MappingProxyType
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from rlref.envs.infos import Numbers
 from rlref.spaces import Actions, Observations
 
 UNSEEDED = -1
@@ -14,12 +12,13 @@ UNSEEDED = -1
 
 class Outcome(NamedTuple):
     obs: np.ndarray  # packed, and not written to again
-    reward: np.ndarray  # as the env's wrappers leave it
+    reward: np.ndarray  # float64, as the env's wrappers leave it
     terminated: np.ndarray
     truncated: np.ndarray
-    life_lost: np.ndarray
-    scores: Mapping[int, float] = MappingProxyType({})  # by row: ended games that report their own
-    numbers: Numbers = MappingProxyType({})
+    life_lost: np.ndarray  # the return ends, though the game goes on
+    # By row: the ended games that report a score of their own.
+    scores: Mapping[int, float] = {}
+    numbers: Mapping[str, np.ndarray] = {}  # see `infos.Numbers`
     # Only a user's vector env needs the last two.
     raw_reward: np.ndarray | None = None  # what is scored, if that is not `reward`
     continues: np.ndarray | None = None  # it needs `reset`, though no game has ended

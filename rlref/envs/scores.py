@@ -1,13 +1,13 @@
 """Keeping an env's score apart from the rewards that wrappers make of it."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from copy import deepcopy
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
-from rlref.envs.wrappers import Env, Info, Step, Transparent
+from rlref.envs.wrappers import Env, Info, Step, Transparent, wrappers_of
 from rlref.errors import RlrefError
 
 SCORE = "rlref_score"
@@ -38,13 +38,6 @@ def reported_scores(info: Info, ended: np.ndarray) -> dict[int, float]:
         return {}
     rows = np.flatnonzero(ended & given).tolist()
     return {row: float(np.asarray(values[row]).item()) for row in rows}
-
-
-def wrappers_of(env: Any) -> Iterator[Any]:
-    """Of an env or a vector env, outermost first."""
-    while isinstance(env, gym.Wrapper | gym.vector.VectorWrapper):
-        yield env
-        env = env.env
 
 
 def refuse_running_statistics(env: Any, rewards_too: bool) -> None:
@@ -146,11 +139,12 @@ def insert_vector_meter(vector: Any) -> VectorMeter | None:
     if isinstance(base := vector.unwrapped, gym.vector.SyncVectorEnv):
         for index, env in enumerate(base.envs):
             refuse_running_statistics(env, rewards_too=True)
-            if meter := insert_meter(env):
+            if (meter := insert_meter(env)) and not isinstance(env, Scored):
                 base.envs[index] = Scored(env, meter, raw_rewards=False)
     known = gym.wrappers.vector
     for wrapper in reversed(list(wrappers_of(vector))):
         if isinstance(wrapper, known.TransformReward | known.VectorizeTransformReward):
-            wrapper.env = VectorMeter(wrapper.env)
+            if not isinstance(wrapper.env, VectorMeter):
+                wrapper.env = VectorMeter(wrapper.env)
             return wrapper.env
     return None

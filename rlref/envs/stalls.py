@@ -12,7 +12,8 @@ from types import FrameType
 
 import gymnasium as gym
 
-from rlref.envs.simulators import STACK_SIGNAL, InProcess, Workers
+from rlref.envs.simulators import InProcess
+from rlref.envs.workers import STACK_SIGNAL, Workers
 
 log = logging.getLogger(__name__)
 

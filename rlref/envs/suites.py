@@ -45,14 +45,15 @@ def _games(template: str) -> dict[str, str]:
     return {match[1]: name for name in ids if (match := re.fullmatch(pattern, name))}
 
 
-def _letters(name: str) -> str:
+def letters(name: str) -> str:
+    """What is left of a game's name however it is spelt."""
     return re.sub(r"[^a-z0-9]", "", name.lower())
 
 
 def id_of_game(template: str, game: object) -> str:
     games = _games(template)
     for name, env_id in games.items():
-        if _letters(str(game)) in (_letters(name), _letters(env_id)):
+        if letters(str(game)) in (letters(name), letters(env_id)):
             return env_id
     hint = did_you_mean(str(game), games) or f" There are {', '.join(sorted(games))}."
     raise RlrefError(f"env.game={game} is no game of {template}.{hint}")

@@ -1,7 +1,5 @@
 """The trainer's view of N envs: whole transitions, whatever steps them."""
 
-from collections.abc import Iterator
-
 import numpy as np
 
 from rlref.core import IDLE, Episode, State, Transition
@@ -11,44 +9,23 @@ from rlref.envs.contract import BrokenContract
 from rlref.envs.infos import Tally
 from rlref.envs.journal import Journal
 from rlref.envs.make import EnvMaker
-from rlref.envs.outcome import UNSEEDED, Outcome, Simulator
-from rlref.envs.simulators import InProcess, Workers
+from rlref.envs.outcome import Simulator
+from rlref.envs.simulators import InProcess
+from rlref.envs.workers import Workers
 from rlref.errors import NonFiniteError
-from rlref.maths.seeds import env_seed, generator
 from rlref.settings.schema import EnvSettings
 from rlref.spaces import FLOAT32_MAX
 
 
 def make_simulator(maker: EnvMaker, num_envs: int, threads: int = 1) -> Simulator:
     settings = maker.settings
-    if settings.native and not settings.train_wrappers and why_not_native(settings) is None:
+    if settings.native and why_not_native(settings) is None:
         return NativeAtari(maker, num_envs, threads)
     if settings.batched is True and num_envs > 1:
         return maker.make_batched(num_envs)
     if settings.workers:
         return Workers(maker, num_envs)
     return InProcess([maker.make() for _ in range(num_envs)], maker)
-
-
-def random_step(simulator: Simulator, obs: np.ndarray, rng: np.random.Generator) -> Outcome:
-    actions, legal = simulator.actions, simulator.observations.legal(obs)
-    simulator.send(actions.decode(actions.random(rng, len(obs), legal)))
-    return simulator.recv()
-
-
-def probe_frames(maker: EnvMaker, steps: int) -> Iterator[np.ndarray]:
-    """What a random player sees, on an env of its own. The same for every seed."""
-    simulator = make_simulator(maker.but(workers=False), 1)
-    rng, first = generator(0, "probe"), np.array([0])
-    try:
-        obs = simulator.reset(first, np.array([env_seed(0, "probe")]))
-        for _ in range(steps):
-            obs = (outcome := random_step(simulator, obs, rng)).obs
-            yield simulator.observations.newest_frame(obs)[0]
-            if outcome.terminated[0] or outcome.truncated[0]:
-                obs = simulator.reset(first, np.array([UNSEEDED]))
-    finally:
-        simulator.close()
 
 
 class Envs:
@@ -76,8 +53,6 @@ class Envs:
         # A user's vector env takes a seed only for all its envs at once, so it never gets another.
         period = None if isinstance(simulator, Batched) else reseed_steps
         self._journal = Journal(self.num_envs, self.actions, seed, period, first_env)
-        # The native Atari env reports lost lives whether or not they count.
-        self._lives_count = settings.episodic_life or not isinstance(simulator, NativeAtari)
         self._scores = np.zeros(self.num_envs)
         self.lengths = np.zeros(self.num_envs, np.int64)
         self._tally = Tally(self.num_envs, settings.info_keys)
@@ -89,7 +64,8 @@ class Envs:
     def start(self) -> None:
         self._tally.clear()
         self._scores[:], self.lengths[:] = 0, 0
-        self.obs = self._restart(np.arange(self.num_envs), all_new_seeds=True)
+        everyone = list(range(self.num_envs))
+        self.obs = self._restart(everyone, seeded=everyone)
 
     def reopen(self, maker: EnvMaker) -> None:
         """After `simulator.close()`. Sets `not_restored` if the episodes had to start anew."""
@@ -109,27 +85,29 @@ class Envs:
         self._scores += outcome.reward if outcome.raw_reward is None else outcome.raw_reward
         self.lengths += ~outcome.numbers[IDLE] if IDLE in outcome.numbers else 1
         self._require_finite(outcome.obs, outcome.reward)
-
-        reward = np.sign(outcome.reward) if self._settings.clip_rewards else outcome.reward
-        terminated, reset = outcome.terminated, outcome.terminated | outcome.truncated
-        if self._lives_count:
-            terminated = terminated | outcome.life_lost
-        transition = Transition(
-            self.obs, self._action, reward, outcome.obs, terminated, outcome.truncated, reset
-        )
         if outcome.numbers:
             self._tally.add(outcome.numbers)
-            transition = transition._replace(info=outcome.numbers)
 
+        reward = np.sign(outcome.reward) if self._settings.clip_rewards else outcome.reward
+        terminated, truncated = outcome.terminated | outcome.life_lost, outcome.truncated
+        reset = outcome.terminated | truncated
+        transition = Transition(
+            self.obs,
+            self._action,
+            reward,
+            outcome.obs,
+            terminated,
+            truncated,
+            reset,
+            outcome.numbers,
+        )
         self.obs, episodes = outcome.obs, []
-        if len(ended := reset.nonzero()[0]):
-            for env, score in outcome.scores.items():
-                if outcome.continues is None or not outcome.continues[env]:
-                    self._scores[env] = score
+        if ended := reset.nonzero()[0].tolist():
+            over = [env for env in ended if outcome.continues is None or not outcome.continues[env]]
             if outcome.scores:
+                self._scores[over] = [outcome.scores.get(env, self._scores[env]) for env in over]
                 self._require_finite(outcome.obs, self._scores, field="score")
-            over = ended if outcome.continues is None else ended[~outcome.continues[ended]]
-            episodes = list(map(self.close_episode, over.tolist()))
+            episodes = [self.close_episode(env) for env in over]
             self.obs = outcome.obs.copy()
             self.obs[ended] = self._restart(ended)
         return transition, episodes
@@ -137,14 +115,14 @@ class Envs:
     def close_episode(self, env: int) -> Episode:
         score, length = float(self._scores[env]), int(self.lengths[env])
         self._scores[env], self.lengths[env] = 0, 0
-        return Episode(self.columns.start + env, score, length, self._tally.close(env))
+        numbers = self._tally.close(env) if self._tally.in_use else {}
+        return Episode(self.columns.start + env, score, length, numbers)
 
-    def _restart(self, envs: np.ndarray, all_new_seeds: bool = False) -> np.ndarray:
+    def _restart(self, envs: list[int], seeded: list[int] | None = None) -> np.ndarray:
         try:
-            obs = self.simulator.reset(envs, self._journal.seeds_for(envs, all_new_seeds))
+            obs = self._journal.reset(self.simulator, envs, seeded)
         except BrokenContract as error:
             raise error.at(self._place(error.env)) from None
-        self._journal.record_reset(envs, obs)
         self._require_finite(obs, np.zeros(len(envs)), envs)
         return obs
 
@@ -152,7 +130,7 @@ class Envs:
         self,
         obs: np.ndarray,
         reward: np.ndarray,
-        envs: np.ndarray | None = None,
+        envs: list[int] | None = None,
         field: str = "reward",
     ) -> None:
         # On a few numbers, count_nonzero takes a third of the time of `all`.

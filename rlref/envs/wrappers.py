@@ -4,7 +4,7 @@ Nothing here changes a reward's size or ends a game early, so a wrapped env stil
 of whole games. Reward clipping and endings at a lost life belong to learning: see `vector.py`.
 """
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from contextlib import chdir
 from os import getcwd
 from typing import Any, SupportsFloat
@@ -23,6 +23,13 @@ Step = tuple[Any, SupportsFloat, bool, bool, Info]
 
 LEGAL = "rlref_legal"
 SKIPPED_INFOS = "rlref_skipped_infos"
+
+
+def wrappers_of(env: Any) -> Iterator[Any]:
+    """Of an env or a vector env, outermost first."""
+    while isinstance(env, gym.Wrapper | gym.vector.VectorWrapper):
+        yield env
+        env = env.env
 
 
 def is_legal(env: Env, action: Any, info: Info) -> bool:
@@ -98,7 +105,9 @@ class KeptKeys(gym.ObservationWrapper[Any, Any, Any]):
         return {key: observation[key] for key in self._keys if key in observation}
 
 
-def kept_keys(space: Any, keys: Collection[str]) -> gym.spaces.Dict:
+def kept_keys(space: Any, keys: Collection[str] | None) -> Any:
+    if keys is None:
+        return space
     if not isinstance(space, gym.spaces.Dict):
         raise RlrefError(f"env.obs_keys needs a Dict observation, and this env's is {space}.")
     for name in keys:

@@ -1,5 +1,6 @@
 """What a run will need, worked out before step 1. docs/memory.md has the method and accuracy."""
 
+import gc
 import shutil
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -11,7 +12,7 @@ import torch
 from rlref.core import StoragePlan
 from rlref.envs.make import EnvMaker
 from rlref.errors import RlrefError
-from rlref.memory.env_size import EnvSize, probe_frame_bytes
+from rlref.memory.env_size import EnvSize, probe_a_new_env
 from rlref.memory.limits import ADDRESS_SPACE, MemoryLimits
 from rlref.memory.update_size import BEYOND_COUNTING, UpdateSize, measure_network
 from rlref.networks.network import Network
@@ -43,6 +44,14 @@ def evaluation_envs(settings: Settings) -> int:
         return settings.env.num_envs * (settings.eval.episodes > 0)
     copies = MAX_EVALUATION_ENVS if settings.env.game else settings.env.num_envs
     return min(copies, MAX_EVALUATION_ENVS, settings.eval.episodes)
+
+
+def _free_on_card(device: torch.device, parallel_jobs: int) -> int:
+    """The driver counts torch's cache as used, and an earlier job leaves much in it."""
+    gc.collect()  # that job's tensors may be left in reference cycles
+    free, total = torch.cuda.mem_get_info(device)
+    cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+    return min(free + cached, total // parallel_jobs)
 
 
 class Budget(NamedTuple):
@@ -99,10 +108,16 @@ class Planner:
     envs: EnvSize
 
     def __init__(
-        self, run: Settings, maker: EnvMaker, folder: Path, uses_wandb: bool, parallel_jobs: int
+        self,
+        run: Settings,
+        maker: EnvMaker,
+        frame_bytes: float | None,
+        folder: Path,
+        uses_wandb: bool,
+        parallel_jobs: int,
     ) -> None:
         self._run, self._maker, self._uses_wandb, self._jobs = run, maker, uses_wandb, parallel_jobs
-        self.probed_frame_bytes: float | None = None
+        self._frame_bytes = frame_bytes
         self._sizes: dict[str, UpdateSize] = {}
         self._built_weight_bytes, self._gpu_bytes = 0, BEYOND_COUNTING
         folder = folder.resolve()
@@ -122,8 +137,7 @@ class Planner:
         self._sizes[repr(replace(run.agent, batch_size=1))] = size
         self._built_weight_bytes = 0 if network is None else size.weight_bytes
         if run.device.startswith("cuda"):
-            free, total = torch.cuda.mem_get_info(torch.device(run.device))
-            self._gpu_bytes = min(free, total // self._jobs)
+            self._gpu_bytes = _free_on_card(torch.device(run.device), self._jobs)
         self.look(envs)
         return network
 
@@ -147,10 +161,10 @@ class Planner:
         return placed, self.plan(placed)
 
     def _plan_storage(self, run: Settings) -> StoragePlan:
-        if getattr(run.storage, "compress", False) and self.probed_frame_bytes is None:
-            self.probed_frame_bytes = probe_frame_bytes(self._maker, self.envs.observations)
+        if getattr(run.storage, "compress", False) and self._frame_bytes is None:  # as a remedy
+            self._frame_bytes = probe_a_new_env(self._maker)
         storage = import_object(run.storage.storage_class, "storage_class")
-        return storage.plan(run, self.envs.observations, self.envs.actions, self.probed_frame_bytes)
+        return storage.plan(run, self.envs.observations, self.envs.actions, self._frame_bytes)
 
     def plan(self, settings: Settings) -> MemoryPlan:
         agent, num_envs = settings.agent, settings.env.num_envs
@@ -179,8 +193,8 @@ class Planner:
 
         if on_gpu:
             needed = learning + batch + storage.uploaded_bytes + storage.device_bytes
-            if settings.storage.on_device is True:  # a graph's pool holds its own temporaries
-                needed += learning - state + batch + GRAPH_WORKSPACE_BYTES
+            # Steps are captured wherever the storage is, and a graph's pool has its temporaries.
+            needed += learning - state + batch + GRAPH_WORKSPACE_BYTES
             budgets.append(Budget("GPU memory", self._gpu_bytes, needed))
         copies = settings.checkpoint.keep + 1  # a new checkpoint is whole before the oldest goes
         needed = copies * (storage.saved_bytes + state) + (copies + 3) * size.weight_bytes

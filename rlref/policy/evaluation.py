@@ -10,8 +10,7 @@ import numpy as np
 from rlref.envs.batched import Batched
 from rlref.envs.contract import BrokenContract
 from rlref.envs.infos import Tally, means_of
-from rlref.envs.lookup import FROM_PYTHON, registered_spec
-from rlref.envs.make import ATARI_MAX_FRAMES, EnvMaker
+from rlref.envs.make import EnvMaker
 from rlref.envs.outcome import Simulator
 from rlref.envs.vector import Envs
 from rlref.errors import NonFiniteError
@@ -60,11 +59,7 @@ def evaluation_env(maker: EnvMaker, cap: int | None) -> tuple[EnvMaker, int]:
     if settings.max_episode_steps is not None:
         cap = cap or settings.max_episode_steps
         return maker.but(max_episode_steps=cap), cap
-    limit_frames = ATARI_MAX_FRAMES if settings.game is not None else None
-    if maker.factory is None and settings.id not in (None, FROM_PYTHON):
-        spec = registered_spec(str(settings.id))
-        limit_frames = spec.max_episode_steps if spec else None
-    if limit_frames is None:
+    if (limit_frames := maker.registered_limit()) is None:
         return maker, cap or DEFAULT_CAP_STEPS
     limit = -(-limit_frames // settings.frame_skip)
     return maker, min(cap or limit, limit)

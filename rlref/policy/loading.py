@@ -143,7 +143,8 @@ def load_policy(
     kind = find_agent(description["agent"].get("kind"))
     try:
         agent = parse(kind, description["agent"], "agent.")
-        maker = EnvMaker(parse(EnvSettings, description["env"], "env."), env_factory)
+        env = parse(EnvSettings, description["env"], "env.")
+        maker = EnvMaker(env, env_factory, trusted=trust_code)
         actions = Actions(space_from_json(description["action_space"]))
         observations = maker.observations(
             space_from_json(description["observation_space"]), actions

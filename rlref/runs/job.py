@@ -10,6 +10,7 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
+from rlref.envs.specimen import Specimen
 from rlref.errors import refuse_if
 from rlref.files import cannot_write
 from rlref.formats.keys import earlier_identities
@@ -34,6 +35,7 @@ class Job:
     started_at: float = field(default_factory=time.monotonic)
     callback: Callback | None = None
     cores: int | None = None  # that were booked for it
+    specimen: Specimen = field(default_factory=Specimen)
 
 
 def agent_and_env(settings: Settings) -> str:

@@ -3,19 +3,20 @@
 import json
 from collections.abc import Iterator
 from dataclasses import fields, replace
-from itertools import product
+from functools import reduce
 from math import inf
+from typing import Any
 
 from rlref.errors import RlrefError
 from rlref.memory.plan import Planner
 from rlref.memory.update_size import FLOAT_BYTES
 from rlref.settings.rules import check_settings
 from rlref.settings.schema import Flat, Settings
-from rlref.units import format_bytes, round_numbers_below
+from rlref.units import format_bytes
 
 MAX_LOAD = 0.96
 """Free memory moves a little between two starts."""
-LEAST_BATCH = 8
+LEAST = {"agent.batch_size": 8}
 MOST_ENVS = 1000
 """A few measured envs say too little about more than this."""
 LARGE_SPACE = 50_000
@@ -23,12 +24,11 @@ LARGE_SPACE = 50_000
 
 def refusal(planner: Planner, settings: Settings) -> RlrefError:
     plan = planner.plan(settings)
-    name, allowed, needed = plan.tightest
-    reset = min(_resets(settings), key=lambda change: _load(planner, settings, change))
+    (name, allowed, needed), load = plan.tightest, plan.tightest.load
+    reset = min(_resets(settings), key=lambda change: _load(planner, _changed(settings, change)))
     causes = _large_spaces(planner, settings)
-    if _load(planner, settings, reset) <= max(plan.tightest.load / 10, 0 if causes else 1):
-        [(section, _, key)] = (dotted.partition(".") for dotted in reset)
-        causes.append(_override(f"{section}.{key}", getattr(getattr(settings, section), key)))
+    if _load(planner, _changed(settings, reset)) <= max(load / 10, 0 if causes else 1):
+        causes += [_override(key, _value(settings, key)) for key in reset]
     remedies = _remedies(planner, settings, plan.storage.nbytes, reset)
     no_remedy = "It takes a higher limit" + (", or less of that." if causes else ".")
     return RlrefError(
@@ -55,7 +55,7 @@ def _resets(settings: Settings) -> Iterator[Flat]:
 def _large_spaces(planner: Planner, settings: Settings) -> list[str]:
     env, observations, actions = settings.env, planner.envs.observations, planner.envs.actions
     inputs = planner.size_of(settings.agent).input_bytes // FLOAT_BYTES
-    outputs = actions.size if actions.continuous else actions.counts.sum()
+    outputs = actions.size if actions.continuous else actions.options
     image = f" ({_override('env.image_size', env.image_size)} env.frame_stack={env.frame_stack})"
     sizes = {
         f"the observation space's {inputs:,} inputs{image * observations.pixels}": inputs,
@@ -65,44 +65,91 @@ def _large_spaces(planner: Planner, settings: Settings) -> list[str]:
 
 
 def _remedies(planner: Planner, settings: Settings, storage_bytes: int, reset: Flat) -> list[Flat]:
-    def fits(changes: Flat) -> bool:
-        return _load(planner, settings, changes, check=True) <= MAX_LOAD
+    def fitting(*remedies: Flat) -> list[Flat]:
+        return [one for one in remedies if _fits(planner, _changed(settings, one))]
 
-    def first_that_fit(*ladders: list[Flat]) -> list[Flat]:
-        return [step for ladder in ladders if (step := next(filter(fits, ladder), None))]
+    def shrunk(sizes: Flat, besides: Flat) -> Flat:
+        return _shrunk_to_fit(planner, _changed(settings, besides), sizes) | besides
 
-    stores = settings.storage.smaller(settings, storage_bytes)
-    # Smaller minibatches are more updates, for which `auto` might start the compiler.
-    eager = {"compile": False} if settings.storage.waits_for_learning else {}
-    batches: list[Flat] = [
-        {"agent.batch_size": size} | ({} if settings.compile else eager)
-        for size in round_numbers_below(settings.agent.batch_size, LEAST_BATCH)
-    ]
-    switches = [{"storage.on_device": False}], [{"compile": False}], [{"checkpoint.keep": 1}]
-    fewer_envs = round_numbers_below(min(settings.env.num_envs, MOST_ENVS))
-    of_cause = [{"env.num_envs": n} for n in fewer_envs] if "env.num_envs" in reset else [reset]
-    extras: list[Flat] = [{}, {"compile": False}] if settings.compile else [{}]
-    smaller_stores = [step for ladder in stores[:1] for step in ladder[3::4]]
-    mixes = product(extras, [{}, *batches[3::4], *batches[-1:]], [{}, *smaller_stores])
-    return (
-        first_that_fit(*stores, batches, *switches)
-        or first_that_fit(of_cause)
-        or first_that_fit([c | b | a for a, b, c in mixes])
+    is_rollout = settings.storage.waits_for_learning
+    length = "storage.rollout_steps" if is_rollout else "storage.capacity"
+    store, batch = (
+        {length: _value(settings, length)},
+        {"agent.batch_size": settings.agent.batch_size},
     )
+    # Smaller minibatches are more updates, for which `auto` might start the compiler.
+    eager = {"compile": False} if is_rollout and not settings.compile else {}
+    simple = [shrunk(store, {})]
+    if not is_rollout:
+        simple.append(shrunk({"storage.max_bytes": storage_bytes}, {}))
+    if not is_rollout and settings.env.suite != "vector":
+        simple.append({"storage.compress": True})
+    simple += shrunk(batch, eager), {"storage.on_device": False}
+    simple += {"compile": False}, {"checkpoint.keep": 1}
+    if "env.num_envs" in reset:
+        reset = shrunk({"env.num_envs": min(settings.env.num_envs, MOST_ENVS)}, {})
+    without_compiler = {"compile": False} if settings.compile else eager
+    return fitting(*simple) or fitting(reset) or fitting(shrunk(store | batch, without_compiler))
 
 
-def _load(planner: Planner, settings: Settings, changes: Flat, check: bool = False) -> float:
+def _shrunk_to_fit(planner: Planner, settings: Settings, sizes: Flat) -> Flat:
+    """Each need is a straight line in these sizes, so two plans give the share of them that fits.
+
+    That is done again if it is under a tenth, or if the line has a bend, as the disk's has.
+    """
+
+    def scaled(share: float) -> Flat:
+        new = {key: max(LEAST.get(key, 1), _rounded(share * size)) for key, size in sizes.items()}
+        run = _changed(settings, new)
+        if run.agent.batch_size > (most := run.storage.largest_batch(run)):
+            new["agent.batch_size"] = most
+        return new
+
+    try:
+        whole, tenth = (planner.plan(_changed(settings, x)) for x in (sizes, scaled(0.1)))
+    except RlrefError:  # too small to work
+        return sizes
+    if whole.tightest.load <= MAX_LOAD:
+        return sizes
+    share = 1.0
+    for now, then in zip(whole.budgets, tenth.budgets, strict=True):
+        slope = max(now.needed_bytes - then.needed_bytes, 1) / 0.9
+        share = min(share, 1 - (now.needed_bytes - MAX_LOAD * now.allowed_bytes) / slope)
+    smaller = scaled(max(share, 0.1))
+    return sizes if smaller == sizes else _shrunk_to_fit(planner, settings, smaller)
+
+
+def _rounded(number: float) -> int:
+    """Down, to two digits."""
+    unit = 10 ** max(0, len(str(int(number))) - 2)
+    return int(number) // unit * unit
+
+
+def _fits(planner: Planner, settings: Settings) -> bool:
+    try:
+        check_settings(settings)
+    except RlrefError:
+        return False
+    return _load(planner, settings) <= MAX_LOAD
+
+
+def _load(planner: Planner, settings: Settings) -> float:
+    try:
+        return planner.plan(settings).tightest.load
+    except RlrefError:
+        return inf
+
+
+def _changed(settings: Settings, changes: Flat) -> Settings:
     for dotted, value in changes.items():
         section, _, name = dotted.rpartition(".")
         part = replace(getattr(settings, section), **{name: value}) if section else value
         settings = replace(settings, **{section or name: part})
-    try:
-        load = planner.plan(settings).tightest.load
-        if check and load <= 1:
-            check_settings(settings)
-    except RlrefError:
-        return inf
-    return load
+    return settings
+
+
+def _value(settings: Settings, dotted: str) -> Any:
+    return reduce(getattr, dotted.split("."), settings)
 
 
 def _override(dotted: str, value: object) -> str:

@@ -17,7 +17,7 @@ from rlref.policy.loading import POLICY_FILE, policy_to_bytes
 from rlref.runs import build, continuation
 from rlref.runs.checkpoints import Checkpoints
 from rlref.runs.describe import require_fit, summary_lines
-from rlref.runs.findings import findings_for, one_copy_at_a_time
+from rlref.runs.findings import checked_env
 from rlref.runs.folder import RunFolder, config_text
 from rlref.runs.hardware import choose_hardware, device_exists, tuned_process
 from rlref.runs.job import Job, wandb_group
@@ -60,14 +60,11 @@ class Run:
         self.job, self.path_as_typed = job, folder.path
         settings = _with_hardware(requested, saved, job)
         cleanup.enter_context(tuned_process(settings))
-        for finding in findings_for(settings, job):
-            if finding.fatal:
-                raise RlrefError(finding.message)
-            log.warning(finding.message)
-        self.alone = one_copy_at_a_time(settings, job)
-        wandb_mode = choose_mode(settings.wandb.mode)
         probed = identity.get("probed_frame_bytes") if saved else None
-        spec = specify(settings, job, self.folder.path, wandb_mode != "disabled", cleanup, probed)
+        description = checked_env(settings, job, probed)
+        self.alone, wandb_mode = description.alone, choose_mode(settings.wandb.mode)
+        uses_wandb = wandb_mode != "disabled"
+        spec = specify(settings, job, self.folder.path, uses_wandb, cleanup, description)
         self.spec, self.settings = spec, spec.settings
         log.info("\n".join(summary_lines(spec, folder.path, wandb_mode)))
         require_fit(spec)

@@ -10,12 +10,13 @@ from typing import NoReturn
 from rlref.envs.groups import EnvGroups, make_envs
 from rlref.envs.make import EnvMaker
 from rlref.envs.vector import Envs
-from rlref.memory.env_size import measure_envs, sample_envs
+from rlref.memory.env_size import EnvSize, measure_again, measure_envs
 from rlref.memory.limits import MemoryLimits
 from rlref.memory.plan import MemoryPlan, Planner
 from rlref.memory.watch import MemoryWatch
 from rlref.networks.network import build_network
 from rlref.policy.policy import Policy
+from rlref.runs.findings import Description, describe_env
 from rlref.runs.job import Job
 from rlref.runs.remedies import refusal
 from rlref.settings.schema import Settings
@@ -46,27 +47,24 @@ def specify(
     folder: Path,
     uses_wandb: bool,
     cleanup: ExitStack,
-    probed_frame_bytes: float | None = None,
+    description: Description | None = None,
 ) -> RunSpec:
     """Refuses envs or a network that are too large to build; `require_fit` refuses the rest."""
-    maker, num_envs, check = (
-        EnvMaker(settings.env, job.env_factory),
-        settings.env.num_envs,
-        settings.memory.check,
+    description = description or describe_env(settings, job)
+    maker, check = EnvMaker(settings.env, job.env_factory), settings.memory.check
+    planner = Planner(
+        settings, maker, description.frame_bytes, folder, uses_wandb, job.parallel_jobs
     )
-    planner = Planner(settings, maker, folder, uses_wandb, job.parallel_jobs)
-    planner.probed_frame_bytes = probed_frame_bytes
-    for sample in sample_envs(maker):
-        planner.look(sample)
-        plan = planner.place_storage()[1]
-        if plan.fits or not check or sample.is_cheap(num_envs):
-            break
-    else:
-        planner.add_network(sample)
-        _refuse(planner)
 
+    def too_large(envs: EnvSize) -> bool:
+        planner.look(envs)
+        return not envs.is_cheap(settings.env.num_envs) and not planner.place_storage()[1].fits
+
+    if check and too_large(description.size) and too_large(measure_again(maker, description.size)):
+        planner.add_network(planner.envs)
+        _refuse(planner)
     envs, size = measure_envs(partial(make_envs, maker, settings, cleanup))
-    # The network and CUDA come after the workers, which could not use torch if forked later.
+    # The network comes after the workers, which could not use torch if forked later.
     network = planner.add_network(size)
     settings, plan = planner.place_storage()
     if network is None:
@@ -76,7 +74,7 @@ def specify(
     network.to(settings.device)
     cap = settings.eval.max_episode_steps
     policy = Policy(network, settings.agent, maker, envs.observations, envs.actions, cap)
-    return RunSpec(settings, envs, policy, planner.probed_frame_bytes, planner, plan)
+    return RunSpec(settings, envs, policy, description.frame_bytes, planner, plan)
 
 
 def _refuse(planner: Planner) -> NoReturn:

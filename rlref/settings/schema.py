@@ -339,10 +339,6 @@ class StorageSettings(Section):
     def largest_batch(self, run: "Settings") -> int:
         return run.agent.batch_size
 
-    def smaller(self, run: "Settings", planned_bytes: int) -> list[list[Flat]]:
-        """For each way to make this storage smaller, its steps from the mildest on."""
-        return []
-
     def planned_updates(self, run: "Settings") -> float:
         raise NotImplementedError
 

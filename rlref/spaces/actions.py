@@ -33,6 +33,9 @@ class Actions:
         self.size, self._env_dtype, self._env_shape = len(self.offset), space.dtype, space.shape
         self.shape: tuple[int, ...] = () if isinstance(space, Discrete) else (self.size,)
         self.dtype = np.dtype(np.float32 if self.continuous else np.int64)
+        self.compact_dtype = (
+            self.dtype if self.continuous else np.min_scalar_type(self.counts.max())
+        )
         self.ragged = not self.continuous and len(np.unique(self.counts)) > 1
         self.rounded = self.continuous and not np.issubdtype(space.dtype, np.floating)
 
@@ -53,7 +56,7 @@ class Actions:
     def split(self, decoded: np.ndarray) -> list[Any]:
         """A batch of env actions as single ones: an int for Discrete, else an array."""
         if not self.shape:
-            return list(decoded.tolist())
+            return decoded.tolist()
         return [decoded[row, ...] for row in range(len(decoded))]
 
     def random(self, rng: np.random.Generator, count: int, legal: Any = None) -> np.ndarray:

@@ -99,7 +99,7 @@ class Observations:
             seen = np.array(observations, self.dtype).reshape(len(observations), *self.seen_shape)
         else:
             seen = self._join([[leaf.pick(obs) for obs in observations] for leaf in self.leaves])
-        return self.with_masks(seen, masks)
+        return self.with_masks(seen, masks) if self.takes_mask else seen
 
     def unpack_first(self, packed: np.ndarray) -> Any:
         """A batch's first observation, in the form of the space."""

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from rlref.envs.check import Trial
 from rlref.envs.make import EnvMaker
 from rlref.envs.vector import Envs, make_simulator
 from rlref.settings.schema import EnvSettings
@@ -14,6 +15,10 @@ ATARI = {
 
 def maker_of(factory=None, **settings):
     return EnvMaker(EnvSettings(**{"suite": "vector"} | settings), factory)
+
+
+def check_env(maker, budget):
+    return Trial(maker, budget).check()[0]
 
 
 def started(factory=None, num_envs=1, seed=0, **settings):

@@ -6,9 +6,9 @@ import pytest
 from gymnasium.spaces import Dict, Discrete, Text
 
 from rlref.app.cli import main
-from rlref.envs.check import MINIMAL, Budget, check_env
+from rlref.envs.check import MINIMAL, Budget
 from rlref.errors import RlrefError
-from tests.envs.support import maker_of
+from tests.envs.support import check_env, maker_of
 from tests.envs.toys import ACTIONS, OBSERVATIONS, Cue
 from tests.support import train
 from tests.toys import Endless, Loop

@@ -50,7 +50,7 @@ def test_sums_survive_a_resume_in_mid_episode(tmp_path):
 
 class Reader(rlref.PPO):
     def observe(self, transition):
-        _, _, _, next_obs, _, _, _ = transition
+        next_obs = transition.next_obs
         assert np.array_equal(transition.info["cost"], next_obs[:, 0])
         assert np.array_equal(np.isnan(transition.info["bonus"]), next_obs[:, 0] != 2)
         Reader.has_read = True

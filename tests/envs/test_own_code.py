@@ -60,8 +60,9 @@ def test_envs_do_not_share_their_arguments():
         (f"env.id={TOYS}:Lives-v0", f"Did you mean {TOYS}:Lives"),
         ("env.id=no_such_module:Env", "no module 'no_such_module'"),
         ("env.id=folder/my_env.py:Env", "without slashes or .py"),
-        (f"env.id={TOYS}:not_a_factory", "-> gymnasium.Env"),
-        ("env.id=os:getcwd", "-> gymnasium.Env"),
+        (f"env.id={TOYS}:not_a_factory", "str does not subclass.*must return one new env"),
+        ("env.id=os:getcwd", "must name a subclass of gymnasium.Env, or a function"),
+        ("env.id=os:sep", "must name a subclass of gymnasium.Env, or a function"),
         ("env.id=fractions:Fraction", "Fraction does not subclass gymnasium.Env"),
         (f"env.id={TOYS}:Sized", "missing a required argument: 'size'"),
         (f"env.id={TOYS}:Sized env.kwargs.sise=1", "Did you mean size"),
@@ -153,7 +154,5 @@ def test_a_torso_and_an_agent_of_ones_own(tmp_path):
     dqn = "agent=dqn env.num_envs=1 storage.warmup_steps=20 total_steps=60"
     train(tmp_path, f"{dqn} env=gym env.id=tests.toys:Detour {own}")
     assert [row["episode/return"] for row in rows(tmp_path, "episode/return")] == [10] * 30
-    with pytest.raises(RlrefError, match="trust_code"):
-        rlref.load_policy(tmp_path)
-    torso = rlref.load_policy(tmp_path, trust_code=True).network.body.torso
+    torso = rlref.load_policy(tmp_path).network.body.torso
     assert type(torso).__name__ == "Squares"

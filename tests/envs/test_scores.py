@@ -10,13 +10,13 @@ from gymnasium import wrappers
 from gymnasium.envs.registration import EnvSpec
 
 import rlref
-from rlref.envs.check import Budget, check_env
+from rlref.envs.check import Budget
 from rlref.envs.simulators import InProcess
 from rlref.envs.vector import make_simulator
 from rlref.errors import RlrefError
 from rlref.policy.evaluation import Protocol, play
 from tests.envs.habits import Guess
-from tests.envs.support import ATARI, maker_of, started, step
+from tests.envs.support import ATARI, check_env, maker_of, started, step
 from tests.envs.toys import Bonus, Lives
 from tests.support import rows, train
 from tests.toys import Counter, Loop

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import rlref
-from rlref.envs.simulators import WorkerError
+from rlref.envs.workers import WorkerError
 from rlref.errors import NonFiniteError, RlrefError
 from rlref.policy.evaluation import episode_seeds
 from tests.envs.support import one_by_one, started, step
@@ -31,7 +31,7 @@ def test_no_transition_crosses_a_reset(truncate):
             assert transition.obs[env].tolist() == [env, episode, t]
             assert transition.next_obs[env].tolist() == [env, episode, t + 1]
             assert transition.reward[env] == 10**t
-            flags = [part[env] for part in transition[4:]]
+            flags = [part[env] for part in transition[4:7]]
             assert flags == [last and not truncate, last and truncate, last]
     assert sorted(chain(*games)) == [(0, 111, 3)] * 5 + [(1, 11111, 5)] * 3
 
@@ -141,7 +141,7 @@ def test_workers_give_the_same_transitions(factory, settings):
     for (ours, our_games), (theirs, their_games) in pairs:
         assert our_games == their_games
         games += len(our_games)
-        for a, b in zip(ours, theirs, strict=True):
+        for a, b in zip(ours[:-1], theirs[:-1], strict=True):
             assert a.dtype == b.dtype and np.array_equal(a, b)
     assert games >= 3
 

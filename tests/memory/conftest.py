@@ -4,7 +4,7 @@ import sys
 import psutil
 import pytest
 
-from rlref.memory import limits
+from rlref.memory import heap, limits
 from tests.memory import hungry
 
 
@@ -22,6 +22,7 @@ def rss():
     import rlref.runs.ending  # noqa: F401
 
     gc.collect()
+    heap.release_free_pages()
     return psutil.Process().memory_info().rss
 
 

@@ -18,6 +18,7 @@ from rlref.app import check
 from rlref.core import StoragePlan
 from rlref.errors import RlrefError
 from rlref.memory import update_size
+from rlref.memory.plan import GRAPH_WORKSPACE_BYTES
 from rlref.networks.weights import weights_of
 from rlref.plugins import import_object
 from rlref.runs import spec as drawing
@@ -133,6 +134,9 @@ def test_the_disk_must_hold_the_checkpoints_that_the_run_will_write(refused, spe
     message, remedies = refused(f"{words} total_steps=100_000")
     assert "the disk, for 3 checkpoints" in message and "checkpoint.keep=1" in remedies
     require_fit(specify(f"{words} total_steps=1000"))
+    # A checkpoint stops growing with the capacity once that is beyond the run's length.
+    _, remedies = refused(with_changes(words, "storage.capacity=300_000 total_steps=20_000"))
+    assert ["storage.capacity"] in keys_of(remedies)
 
 
 def test_a_million_raw_colour_frames(refused, rss):
@@ -285,8 +289,10 @@ def on_card(monkeypatch, tmp_path):
             return StoragePlan(3 * GB, 3 * GB, 0, 0, 0, holds_all=run.storage.max_bytes == "auto")
         return StoragePlan(GB, 0, 0, 0, 0)
 
-    def spec(words, free_bytes):
+    def spec(words, free_bytes, reserved_bytes=0, allocated_bytes=0):
         monkeypatch.setattr(torch.cuda, "mem_get_info", lambda device: (free_bytes, 80 * GB))
+        monkeypatch.setattr(torch.cuda, "memory_reserved", lambda device: reserved_bytes)
+        monkeypatch.setattr(torch.cuda, "memory_allocated", lambda device: allocated_bytes)
         settings = replace(settings_of(" ".join(with_quick_defaults(words))), device="cuda")
         storage = import_object(settings.storage.storage_class, "storage_class")
         monkeypatch.setattr(storage, "plan", plan)
@@ -318,6 +324,20 @@ def test_auto_takes_the_card_only_if_all_fits_there(words, free_bytes, on_device
     require_fit(spec)
     assert spec.settings.storage.on_device is on_device
     assert spec.plan.parts["storage"] == (0 if on_device else GB)
+
+
+@pytest.mark.parametrize(("allocated_bytes", "on_device"), [(0, True), (2 * GB, False)])
+def test_what_an_earlier_job_left_in_torchs_cache_is_free(allocated_bytes, on_device, on_card):
+    spec = on_card("agent=dqn", GB, reserved_bytes=3 * GB, allocated_bytes=allocated_bytes)
+    assert spec.settings.storage.on_device is on_device
+
+
+def test_the_graphs_pools_count_wherever_the_storage_is(on_card):
+    host, card = (
+        next(budget for budget in spec.plan.budgets if budget.name == "GPU memory").needed_bytes
+        for spec in (on_card(f"agent=dqn storage.on_device={x}", 9 * GB) for x in ("false", "true"))
+    )
+    assert host == card - 3 * GB > GRAPH_WORKSPACE_BYTES
 
 
 def test_a_storage_that_must_be_on_too_small_a_card_is_pointed_to_the_host(on_card):
