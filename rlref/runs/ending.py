@@ -5,7 +5,7 @@ import os
 import platform
 import signal
 from collections.abc import Iterator
-from contextlib import ExitStack, chdir, contextmanager, suppress
+from contextlib import ExitStack, chdir, closing, contextmanager, suppress
 from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
@@ -19,6 +19,7 @@ from rlref.errors import Interrupted, RlrefError
 from rlref.formats.upgrade import FORMAT
 from rlref.runs.console import RECENT_EPISODES
 from rlref.runs.describe import count_parameters
+from rlref.runs.evaluator import Evaluator
 from rlref.runs.folder import RunFolder, TrainResult
 from rlref.runs.invocation import command_line, path_override
 from rlref.runs.job import Job
@@ -49,7 +50,7 @@ def train_to_end(
         cleanup.enter_context(reporting_stalls(lambda: job.signals.received is not None))
         cleanup.enter_context(_explaining_lack_of_memory(to_continue))
         run = Run(settings, saved, folder, job, identity, cleanup)
-        supervisor = Supervisor(run)
+        supervisor = Supervisor(run, cleanup.enter_context(closing(Evaluator(run))))
         try:
             finished = supervisor.train()
         except BaseException as error:

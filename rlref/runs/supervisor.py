@@ -21,13 +21,9 @@ TICK_SECONDS = 0.01
 
 
 class Supervisor:
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: Run, evaluator: Evaluator) -> None:
         self._run, self._trainer, self._settings = run, run.trainer, run.settings
-        self._evaluator, self._watch, self._memory = (
-            Evaluator(run),
-            run.spec.watch(),
-            MemoryLimits(),
-        )
+        self._evaluator, self._watch, self._memory = evaluator, run.spec.watch(), MemoryLimits()
         self._bar = ProgressBar(run.trainer, run.settings.total_steps, run.job.label)
         run.metrics.followers.append(self._bar)
         self._callback = CallbackLogger(run.job.callback) if run.job.callback else None
@@ -41,7 +37,7 @@ class Supervisor:
     def train(self) -> bool:
         """Trains until the run is finished (True) or has to stop (False). Either way, it saves."""
         trainer, average, signals = self._trainer, self._run.average, self._run.job.signals
-        with closing(self._evaluator), closing(self._bar):
+        with closing(self._bar):
             # A run that stopped in mid-evaluation takes it up again before it steps.
             for step in chain([trainer.step], trainer.run(self._settings.total_steps)):
                 if average is not None:

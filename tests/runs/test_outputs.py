@@ -15,7 +15,7 @@ import pytest
 
 import rlref
 from rlref.policy.loading import read_policy_file
-from rlref.runs import console, evaluator
+from rlref.runs import console, evaluator, supervisor
 from rlref.runs.invocation import command_line
 from rlref.runs.metrics_file import MetricsFile
 from tests.runs.envs import Scripted
@@ -198,6 +198,15 @@ def test_the_logged_speed_is_that_of_training_alone(tmp_path):
     parts = [f"time/{part}_seconds" for part in ("acting", "envs", "storage", "learning")]
     seconds = sum(second[part] - first[part] for part in parts)
     assert second["time/steps_per_second"] == pytest.approx(200 / seconds)
+
+
+def test_a_safe_point_is_passed_unless_something_is_due(tmp_path, monkeypatch):
+    visited, at_step = [], supervisor.Supervisor._at_step
+    monkeypatch.setattr(
+        supervisor.Supervisor, "_at_step", lambda *both: visited.append(both[1]) or at_step(*both)
+    )
+    train(tmp_path, f"{PPO} log.every_steps=175 eval.every_steps=220 checkpoint.every_steps=301")
+    assert visited == [0, 176, 220, 302, 350, 400]
 
 
 def test_the_wait_for_the_first_action_and_update_is_left_out_of_the_speed(caplog):
