@@ -20,7 +20,7 @@ from rlref.runs.folder import TrainResult, config_text
 from rlref.runs.job import Job
 from rlref.runs.start import run_job
 from rlref.settings.rules import to_config
-from rlref.settings.schema import Settings
+from rlref.settings.schema import Flat, Settings
 
 
 def train(
@@ -58,7 +58,7 @@ def train_command(arguments: list[str]) -> int:
     if request.show == "hydra":
         print(OmegaConf.to_yaml({"hydra": config.hydra}), end="")
     elif request.show:
-        print(config_text(to_config(_resolved(config))), end="")
+        print(config_text(to_config(resolve(_chosen(config)))), end="")
     elif request.multirun or asks_for_sweep(config):
         from rlref.sweeps.sweep import run_sweep
 
@@ -66,7 +66,7 @@ def train_command(arguments: list[str]) -> int:
     else:
         _refuse_sweep_settings(request, config)
         with job.specimen:
-            run_job(_resolved(config, specimen=job.specimen), job)
+            run_job(resolve(_chosen(config), specimen=job.specimen), job)
     return 0
 
 
@@ -77,18 +77,14 @@ def settings_for(
 ) -> Settings:
     config = compose(request)
     _refuse_sweep_settings(request, config)
-    return _resolved(config, env_factory, specimen)
+    return resolve(_chosen(config), env_factory, specimen=specimen)
 
 
-def _resolved(
-    config: DictConfig,
-    env_factory: Callable[..., Any] | None = None,
-    specimen: Specimen | None = None,
-) -> Settings:
+def _chosen(config: DictConfig) -> Flat:
     chosen = chosen_settings(config)
     if hydras_run_dir := OmegaConf.to_container(config.hydra.run)["dir"]:  # type: ignore[index, call-overload]
         chosen.setdefault("run_dir", hydras_run_dir)
-    return resolve(chosen, env_factory, specimen=specimen)
+    return chosen
 
 
 def _refuse_sweep_settings(request: Request, config: DictConfig) -> None:

@@ -43,12 +43,13 @@ def with_overrides(maker: EnvMaker, overrides: list[str]) -> EnvMaker:
             put(changes["kwargs"], inner, value)
         else:
             changes[name] = parse_value(dotted, value, entries[dotted])
-    trust.remember_choices({f"env.{name}": value for name, value in changes.items()})
+    typed = {f"env.{name}": value for name, value in changes.items()}
+    trust.remember_choices(typed)
     changed = replace(saved, **changes | _named_env(saved, changes))
     flat = flatten({"env": to_tree(changed)})
-    for name in changes.keys() - {"game"}:
-        if (needs := entries[f"env.{name}"].metadata.get("needs")) and not needs.holds(flat):
-            raise RlrefError(f"env.{name} would have no effect: it needs {needs.text}.")
+    for key in typed.keys() - {"env.game"}:
+        if (needs := entries[key].metadata.get("needs")) and not needs.holds(flat):
+            raise RlrefError(f"{key} would have no effect: it needs {needs.text}.")
     refuse_if("auto" in (changed.action_mask, changed.batched), "Give true or false, not auto.")
     refuse_if(
         changed.action_mask != saved.action_mask,
@@ -59,7 +60,10 @@ def with_overrides(maker: EnvMaker, overrides: list[str]) -> EnvMaker:
         "Give only one of env.id, env.game and env_factory.",
     )
     changed.check()
-    return replace(maker, settings=changed)
+    if maker.trusted or "env.id" not in typed:
+        return replace(maker, settings=changed)
+    trust.require_trusted(flat, typed)  # the saved wrappers; what is typed is simply called
+    return replace(maker, settings=changed, trusted=True)
 
 
 def _named_env(saved: EnvSettings, changes: Flat) -> Flat:

@@ -66,9 +66,10 @@ def resolve(
     agent, typed = find_agent(kind), {*chosen, *waiting}
     values = parse_choices(chosen, typed, kind, agent) | {"agent.kind": kind}
     choices = _Choices(agent, values, waiting, typed)
-    settings = (
-        _resumed_run(choices, saved) if saved else _new_run(choices, env_factory, parent, specimen)
-    )
+    if saved:
+        settings = _resumed_run(choices, saved)
+    else:
+        settings = _new_run(choices, env_factory, parent, specimen)
     check_settings(settings, typed)
     return settings
 

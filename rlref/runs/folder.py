@@ -114,16 +114,19 @@ class RunFolder:
 
     def read_identity(self) -> dict[str, Any]:
         """run.json: the format, wandb's id for the run, its recipes, and what was probed."""
-        file, new_id = self.identity_file, {"id": secrets.token_hex(6)}
-        if not file.exists():
-            return {"format": FORMAT, "version": __version__} | new_id
+        file, identity = self.identity_file, {"format": FORMAT, "version": __version__}
         try:
-            return new_id | upgrade_run(dict(json.loads(file.read_bytes())), file)
+            if file.exists():
+                identity = upgrade_run(dict(json.loads(file.read_bytes())), file)
         except (OSError, ValueError, TypeError, KeyError, AttributeError) as error:
             raise RlrefError(f"{file} is damaged ({error}). Restore it from a copy.") from None
+        identity.setdefault("id", secrets.token_hex(6))
+        return identity
 
     def write_identity(self, identity: Mapping[str, Any]) -> None:
-        write_atomically(self.identity_file, json.dumps(identity, indent=2) + "\n")
+        file, content = self.identity_file, json.dumps(identity, indent=2).encode() + b"\n"
+        if not file.exists() or file.read_bytes() != content:  # most resumes have nothing to add
+            write_atomically(file, content)
 
     def begin_segment(self) -> None:
         """Takes away what the last process left that is no longer true."""
