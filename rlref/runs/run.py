@@ -79,7 +79,6 @@ class Run:
                 with chdir(home):
                     self._load_initial_weights()
             self.runtime = build.make_runtime(self.settings, requested.compile is True)
-            self.runtime.on_fallback = self._note_fallback
             self.trainer = build.make_trainer(spec, self.runtime, self.metrics)
             self.policy, self.average = spec.policy, None
             if lag := settings.agent.average_lag:
@@ -97,6 +96,7 @@ class Run:
         self.stop_button = Event()  # wandb's, which stops this job alone
         self.wandb = self._open_wandb(wandb_mode, identity["id"], cleanup)
         self.saved_at = monotonic()
+        self.runtime.on_fallback = self._note_fallback
 
     def _open_records(self, identity: dict[str, Any], cleanup: ExitStack) -> None:
         """The folder changes only now that the run is sure to start."""
