@@ -3,31 +3,37 @@
 from importlib import import_module
 from typing import Any
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
-_HOMES = {
-    "Interrupted": "rlref.errors",
-    "Policy": "rlref.policy.policy",
-    "Progress": "rlref.runs.callback",
-    "RlrefError": "rlref.errors",
-    "TrainResult": "rlref.runs.folder",
-    "evaluate": "rlref.app.evaluate",
-    "load_policy": "rlref.policy.loading",
-    "train": "rlref.app.api",
-    "DQN": "rlref.agents.dqn.agent",
-    "PPO": "rlref.agents.ppo.agent",
-    "DQNObjective": "rlref.agents.dqn.objective",
-    "PPOObjective": "rlref.agents.ppo.objective",
-    "Objective": "rlref.learning.objective",
-    "Loss": "rlref.learning.objective",
-    "Batch": "rlref.core",
-    "Agent": "rlref.agents.agent",
-    "RolloutAgent": "rlref.agents.rollout_agent",
-    "Graph": "rlref.learning.graph",
-    "Network": "rlref.networks.network",
-    "AgentSettings": "rlref.settings.schema",
-    "key": "rlref.settings.schema",
+_NAMES = {
+    "agents.agent": "Agent",
+    "agents.dqn.agent": "DQN",
+    "agents.dqn.objective": "DQNObjective",
+    "agents.epsilon": "EpsilonSettings epsilon_greedy",
+    "agents.ppo.agent": "PPO",
+    "agents.ppo.objective": "PPOObjective",
+    "agents.pqn.agent": "PQN",
+    "agents.pqn.objective": "PQNObjective",
+    "agents.rollout_agent": "RolloutAgent",
+    "app.api": "train",
+    "app.evaluate": "evaluate",
+    "core": "Batch Transition",
+    "errors": "Interrupted RlrefError",
+    "learning.graph": "Graph Runtime",
+    "learning.objective": "Loss Objective",
+    "learning.target": "TargetNetwork",
+    "networks.layers": "Hidden Linear",
+    "networks.network": "ActionValueNetwork Network",
+    "networks.torsos": "make_torso",
+    "policy.loading": "load_policy",
+    "policy.policy": "Policy",
+    "runs.callback": "Progress",
+    "runs.folder": "TrainResult",
+    "settings.schema": "AgentSettings Settings key",
+    "spaces": "Actions Observations",
+    "storage.rollout": "Rollout",
 }
+_HOMES = {name: f"rlref.{home}" for home, names in _NAMES.items() for name in names.split()}
 __all__ = sorted(_HOMES)
 
 

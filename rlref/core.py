@@ -5,7 +5,7 @@ Shapes: N envs, T vector steps, B samples. A step is one transition in one env.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
@@ -14,7 +14,6 @@ import numpy as np
 from rlref.errors import refuse_if
 
 if TYPE_CHECKING:
-    import torch
     from torch import Tensor
 
 State = dict[str, Any]
@@ -44,7 +43,7 @@ class Episode(NamedTuple):
 
 
 class Transition(NamedTuple):
-    """One step of N envs; in a `Rollout`, T of them."""
+    """One step of N envs."""
 
     obs: np.ndarray
     action: np.ndarray
@@ -56,61 +55,11 @@ class Transition(NamedTuple):
     info: Mapping[str, np.ndarray] = {}  # `env.info_keys` and `is_success`; NaN where missing
 
 
-class ReplayBatch(NamedTuple):
-    """B samples. The target is reward + discount * value(next_obs), whatever n and sampler."""
-
-    obs: np.ndarray
-    action: np.ndarray
-    reward: np.ndarray
-    discount: np.ndarray
-    next_obs: np.ndarray
-    weight: np.ndarray
-    step: int  # when this update fell due, which does not depend on the number of envs
-
-
-class Rollout(NamedTuple):
-    """T vector steps, as arrays of shape [T, N, ...]."""
-
-    transitions: Transition
-    extras: Extras
-    step: int  # when its collection began
-
-
 class Batch(SimpleNamespace):
-    """Named tensors on the device, such as `batch.obs` and `batch.action`."""
+    """Named tensors on the device, with a row for each sample, such as `obs` and `action`.
 
-
-class Feed(NamedTuple):
-    """What a graph is called with. Arrays are uploaded, and tensors are read where they lie.
-
-    The two functions are tensor code that runs inside the graph, before and after its own work.
+    A storage's also has the number `step`: when it fell due, whatever the number of envs.
     """
-
-    fields: dict[str, Any]
-    step: int = 0
-    read: Callable[[Batch], Batch] | None = None  # from a storage's tensors to its samples
-    prioritize: Callable[[Batch, Tensor], None] | None = None
-    written: tuple[str, ...] = ()  # the fields that `prioritize` changes
-
-    def plus(self, **fields: Any) -> Feed:
-        return Feed(self.fields | fields, *self[1:]) if fields else self
-
-
-class FramedRollout(NamedTuple):
-    """A `Rollout` whose observations are not put together: each is a few rows of `frames`."""
-
-    frames: Any  # an array, or a tensor on the device
-    next_frames: Any
-    steps: Transition  # `obs` and `next_obs` hold row numbers, [T, N, stack]
-    extras: Extras
-    step: int
-
-
-class Update(NamedTuple):
-    """Left on the device, so that an update need not wait for the GPU."""
-
-    loss: Tensor
-    priorities: Tensor | None
 
 
 class StoragePlan(NamedTuple):
@@ -131,39 +80,27 @@ class Stateful(Protocol):
 
 
 class Agent(Stateful, Protocol):
-    def act(self, obs: Any, step: int) -> tuple[np.ndarray, Extras]: ...
+    """rlref.Agent says what each of these does."""
 
-    def observe(self, transition: Transition) -> None:
-        """Sees each transition once, to gather statistics."""
+    def act(self, obs: Tensor, step: int) -> tuple[np.ndarray, Extras]: ...
 
-    def envs_restarted(self, envs: np.ndarray | slice) -> None: ...
+    def observe(self, transition: Transition) -> Transition | None: ...
 
-    def update(self, batch: Any) -> Update: ...
+    def track(self, transition: Transition) -> None: ...
+
+    def update(self, batch: Any) -> None: ...
+
+    def cut(self) -> None: ...
 
     @property
-    def updates(self) -> int:
-        """Optimiser steps so far."""
+    def updates(self) -> int: ...
 
-    def metrics(self) -> dict[str, float]:
-        """What to log about the time since the last call."""
-
-
-class Device(Protocol):
-    """Where a storage may keep its data."""
-
-    device: torch.device
-
-    def tensor(self, array: np.ndarray | Tensor) -> Tensor: ...
-
-    def upload(self, out: Tensor, source: np.ndarray | Tensor) -> None: ...
+    def metrics(self) -> dict[str, float]: ...
 
 
 class Storage(Stateful, Protocol):
-    @property
-    def on_device(self) -> bool: ...
-
-    def view(self, obs: np.ndarray, columns: slice) -> np.ndarray | Feed:
-        """These envs' observations, in the form that is cheapest to act on."""
+    def view(self, obs: np.ndarray, columns: slice) -> Tensor:
+        """These envs' observations on the device, by the cheapest way there."""
 
     def add(self, transition: Transition, extras: Extras, columns: slice = ...) -> None: ...
 
@@ -171,11 +108,8 @@ class Storage(Stateful, Protocol):
     def allows_acting_ahead(self) -> bool:
         """Whether no update lies between the vector step under way and the next."""
 
-    def due(self, step: int) -> Iterator[Any]:
-        """The batches to learn from by `step` that have not been handed out yet."""
-
-    def prioritize(self, priorities: np.ndarray) -> None:
-        """Takes the priorities of all the samples that the last `due` handed out."""
+    def due(self, step: int) -> Iterator[Batch]:
+        """The batches to learn from by `step`. Each holds until the next is asked for."""
 
     def cut(self) -> None:
         """Truncates every episode at its last stored step, because the envs have restarted."""

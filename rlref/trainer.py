@@ -1,14 +1,13 @@
 """The only training loop."""
 
-import math
 from collections.abc import Iterator
 from time import perf_counter
 
 import numpy as np
-import torch
+from torch import Tensor
 
-from rlref.core import IDLE, Agent, EnvGroup, Extras, Logger, State, Storage, VectorEnv
-from rlref.errors import NonFiniteError
+from rlref.core import IDLE, Agent, EnvGroup, Extras, Logger, State, Storage, Transition, VectorEnv
+from rlref.errors import NonFiniteError, RlrefError
 
 
 class Trainer:
@@ -50,11 +49,13 @@ class Trainer:
     def _collect(self, index: int, group: EnvGroup) -> None:
         transition, episodes = group.recv()
         self._spent("envs")
-        self.agent.observe(transition)
-        self.agent.envs_restarted(transition.reset)
-        extras = self._sent.pop(index)[1]
+        _, extras = self._sent.pop(index)
         if IDLE in transition.info:
             extras = {**extras, IDLE: transition.info[IDLE]}
+        changed = self.agent.observe(transition)
+        if changed is not None and changed is not transition:
+            transition = _storable(changed, transition, self.step)
+        self.agent.track(transition)
         self.storage.add(transition, extras, group.columns)
         for env, score, length, numbers in episodes:
             row = {"episode/return": score, "episode/length": length, "episode/env": env}
@@ -63,27 +64,15 @@ class Trainer:
         self._spent("storage")
 
     def _learn(self) -> None:
-        updates = []
         for batch in self.storage.due(self.step):
             self._spent("storage")
-            updates.append(self.agent.update(batch))
+            self.agent.update(batch)
             self._spent("learning")
-        # Nothing here waits for a storage on the device; the next action would show divergence.
-        if updates and not self.storage.on_device:
-            if not math.isfinite(loss := float(updates[-1].loss)):  # it spoils all later ones too
-                raise NonFiniteError(
-                    f"The loss is {loss} at step {self.step}: learning has diverged. "
-                    "Lower agent.lr, or set agent.max_grad_norm."
-                )
-            priorities = [update.priorities for update in updates if update.priorities is not None]
-            if priorities:
-                self.storage.prioritize(torch.cat(priorities).cpu().numpy())
-            self._spent("storage")
 
     def cut(self) -> None:
         """The envs have all started new episodes, though no transition says so."""
         self.storage.cut()
-        self.agent.envs_restarted(slice(None))
+        self.agent.cut()
 
     def _spent(self, part: str) -> None:
         now = perf_counter()
@@ -116,3 +105,30 @@ class Trainer:
                 extras = {k: np.asarray(v)[group.columns] for k, v in sent["extras"].items()}
                 self._sent[index] = action, extras
                 group.send(action)
+
+
+def _storable(changed: object, original: Transition, step: int) -> Transition:
+    """What `observe` returned, as arrays like the envs' own."""
+    if not isinstance(changed, Transition):
+        raise RlrefError(f"observe must return a transition or None, not {changed!r:.80}.")
+    for name in ("obs", "next_obs", "reset"):
+        found, given = getattr(changed, name), getattr(original, name)
+        if found is not given and not np.array_equal(found, given):
+            raise RlrefError(
+                f"observe may not change {name}, since each observation is stored once, as it was "
+                "acted on. Change it in env.wrappers, or in the batch that update is given."
+            )
+    arrays = {}
+    for name in ("action", "reward", "terminated", "truncated"):
+        found, given = getattr(changed, name), getattr(original, name)
+        if isinstance(found, Tensor):
+            found = found.numpy(force=True)
+        arrays[name] = np.asarray(found, given.dtype)
+        if arrays[name].shape != given.shape:
+            raise RlrefError(
+                f"observe returned a {name} of shape {arrays[name].shape}. It must keep the shape "
+                f"{given.shape}, with a row for each env."
+            )
+    if not np.isfinite(arrays["reward"]).all():
+        raise NonFiniteError(f"observe returned the rewards {arrays['reward']} at step {step}.")
+    return original._replace(**arrays)

@@ -1,5 +1,6 @@
 import logging
 import os
+import tempfile
 
 import pytest
 
@@ -12,6 +13,7 @@ os.environ.update(
     WANDB_X_DISABLE_MACHINE_INFO="true",
     WANDB_X_DISABLE_VIEWER="true",
     OMP_NUM_THREADS="1",
+    XDG_STATE_HOME=tempfile.mkdtemp(),  # a list of trusted code that is not the developer's own
 )
 
 

@@ -1,126 +1,157 @@
-"""What all agents share. A kind of agent adds `make_objective`, `act_on` and `learn_from`."""
+"""What all agents share. A kind of agent adds `make_objective`, `act` and `update`."""
 
-import math
+import logging
+from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
 import numpy as np
-from torch import nn
+import torch
+from torch import Tensor, nn
 
-from rlref.core import Extras, Feed, FramedRollout, ReplayBatch, Rollout, State, Transition, Update
-from rlref.errors import NonFiniteError, RlrefError
-from rlref.learning.graph import Graph
+from rlref.core import Extras, State, Transition
+from rlref.errors import refuse_if
+from rlref.learning.graph import Runtime
 from rlref.learning.learner import Learner
 from rlref.learning.objective import Objective
-from rlref.learning.runtime import Runtime
 from rlref.maths.reward_statistics import RewardStatistics
-from rlref.maths.seeds import generator
+from rlref.networks.network import build_network
 from rlref.settings.schema import Settings
+
+log = logging.getLogger(__name__)
 
 
 class Agent:
-    """Its own attributes begin with an underscore, to leave all other names to subclasses."""
+    """Each module and `nn.Parameter` that `__init__` puts on it is trained, and saved."""
 
     def __init__(self, network: Any, run: Settings, runtime: Runtime) -> None:
-        self.network = network
+        self.network, self.run, self.runtime = network, run, runtime
         self.settings: Any = run.agent
-        self._run_settings, self._runtime = run, runtime
-        self._rng = generator(run.seed, "agent")
-        self._rewards = RewardStatistics(run.env.num_envs, run.agent.gamma)
+        self.reward_statistics = RewardStatistics(run.env.num_envs, run.agent.gamma)
+        self.latest_metrics: dict[str, float] = {}  # each log row has them as they then stand
+        self._warned_of_late_part = False
 
     def make_objective(self) -> Objective:
         """The loss. Called once, after `__init__`; override it to change what is learnt."""
         raise NotImplementedError
 
-    def act_on(self, feed: Feed, step: int) -> tuple[np.ndarray, Extras]:
-        """Actions for the feed, which a graph sees as `batch.obs`."""
+    def parameter_groups(self) -> list[dict[str, Any]]:
+        """As in torch.optim. A parameter takes the last group that lists it."""
+        lr, decay = self.settings.lr, self.settings.weight_decay
+        return [{"params": list(self.objective.parameters()), "lr": lr, "weight_decay": decay}]
+
+    def act(self, obs: Tensor, step: int) -> tuple[np.ndarray, Extras]:
+        """Actions for the envs, and arrays to store with them, which `update` finds as fields."""
         raise NotImplementedError
 
-    def learn_from(self, data: Any) -> Update:
-        """Takes a `Feed` from a replay, or a `FramedRollout`."""
+    def observe(self, transition: Transition) -> Transition | None:
+        """Sees each transition first. If it returns one, that is stored and learnt from."""
+        return transition
+
+    def track(self, transition: Transition) -> None:
+        """Sees each transition as `observe` left it: for statistics, and for episodes' ends."""
+
+    def update(self, batch: Any) -> None:
+        """Learns from what the storage has put together: a `Batch`, or a `Rollout`."""
         raise NotImplementedError
 
-    # A subclass that overrides one of the next three is given NumPy arrays, wherever the data lies.
-
-    def act(self, obs: np.ndarray | Feed, step: int) -> tuple[np.ndarray, Extras]:
-        return self.act_on(obs if isinstance(obs, Feed) else Feed({"obs": obs}), step)
-
-    def observe(self, transition: Transition) -> None:
-        self.gather_statistics(transition)
-
-    def update(self, batch: ReplayBatch | Rollout | Feed | FramedRollout) -> Update:
-        if isinstance(batch, ReplayBatch):
-            batch = Feed(dict(zip(batch._fields[:-1], batch, strict=False)), batch.step)
-        elif isinstance(batch, Rollout):
-            steps = batch.transitions
-            rows = np.arange(steps.reward.size).reshape(*steps.reward.shape, 1)
-            frames, next_frames = (x.reshape(-1, *x.shape[2:]) for x in (steps.obs, steps.next_obs))
-            batch = FramedRollout(
-                frames, next_frames, steps._replace(obs=rows, next_obs=rows), *batch[1:]
-            )
-        return self.learn_from(batch)
-
-    def gather_statistics(self, transition: Transition) -> None:
-        """Sees each transition once."""
-
-    def envs_restarted(self, envs: np.ndarray | slice) -> None:
-        """These envs have begun new episodes."""
+    def cut(self) -> None:
+        """All the envs have begun new episodes, though no transition says so."""
 
     @cached_property
-    def _learner(self) -> Learner:
-        objective, run = self.make_objective(), self._run_settings
-        if not isinstance(objective, Objective):
-            raise RlrefError(f"make_objective must return an rlref.Objective, not {objective!r}.")
-        if not type(objective).__module__.startswith("rlref."):  # it may use the agent's modules
-            known = set(objective.modules())
-            for name, part in vars(self).items():
-                if isinstance(part, nn.Module) and part not in known:
-                    objective.add_module(f"agent_{name}", part)
-        prioritized = getattr(run.storage, "prioritized", False)
-        return Learner(objective, run.agent, run.total_steps, self._runtime, run.seed, prioritized)
+    def objective(self) -> Any:
+        return self.make_objective()
 
-    @property
-    def _objective(self) -> Any:
-        return self._learner.objective
+    @cached_property
+    def learner(self) -> Learner:
+        objective = self.objective
+        refuse_if(
+            not isinstance(objective, Objective),
+            f"make_objective must return an rlref.Objective, not {objective!r:.80}.",
+        )
+        # What the agent holds joins the objective, which is all that the learner knows.
+        known = {*objective.modules(), *objective.parameters()}
+        for name, part in self._parts():
+            if part not in known:
+                part = part if isinstance(part, nn.Module) else nn.ParameterList([part])
+                objective.add_module(f"agent_{name}", part)
+        groups = self.parameter_groups()
+        return Learner(objective, self.settings, self.run.total_steps, self.runtime, groups)
 
-    @_objective.setter
-    def _objective(self, objective: Objective) -> None:
-        raise RlrefError("To change the loss, override make_objective() and return it from there.")
+    def _parts(self) -> Iterator[tuple[str, nn.Module | nn.Parameter]]:
+        """The modules among its attributes; then its parameters, and those in lists and dicts."""
+        attributes = {name: x for name, x in vars(self).items() if name != "objective"}
+        yield from ((name, x) for name, x in attributes.items() if isinstance(x, nn.Module))
+        for name, value in attributes.items():
+            if isinstance(value, nn.Parameter):
+                yield name, value
+            elif isinstance(value, list | tuple | dict):
+                for index, item in enumerate(value.values() if isinstance(value, dict) else value):
+                    if isinstance(item, nn.Module | nn.Parameter):
+                        yield f"{name}_{index}", item
 
-    def _ask(self, graph: Graph, feed: Feed, step: int) -> list[np.ndarray]:
-        """Runs a graph that acts. This is a vector step's one wait for the device."""
-        results = self._runtime.download(graph(feed))
-        if self._runtime.device_loop and not all(math.isfinite(x.sum()) for x in results):
-            raise NonFiniteError(
-                f"The network's output is not finite at step {step}: learning has diverged. "
-                "Lower agent.lr, or set agent.max_grad_norm."
-            )
-        return results
+    @torch.no_grad()
+    def reinitialize(self, module: nn.Module) -> None:
+        """New weights and empty optimiser moments, in place, so also under capture.
+
+        The network's layers start as a new network's do, and others by `reset_parameters`.
+        """
+        network, seed = self.network, int(self.runtime.rng.integers(2**63))
+        fresh = build_network(self.settings, network.observations, network.actions, seed)
+        twins = dict(zip(network.modules(), fresh.modules(), strict=True))
+        self.runtime.seed_torch("reinitialize", seed)
+        for layer in module.modules():
+            if not list(layer.parameters(recurse=False)):
+                continue  # so the input statistics stay
+            if layer in twins:
+                for name, tensor in layer.state_dict().items():
+                    tensor.copy_(twins[layer].state_dict()[name])
+            else:
+                refuse_if(
+                    not hasattr(layer, "reset_parameters"),
+                    f"To be reinitialized, {type(layer).__name__} needs reset_parameters().",
+                )
+                layer.reset_parameters()  # type: ignore[operator]
+        self.learner.forget(module.parameters())
 
     @property
     def updates(self) -> int:
-        return self._learner.updates
+        """Optimiser steps so far."""
+        return self.learner.updates
 
     def metrics(self) -> dict[str, float]:
-        return self._learner.metrics()
+        """What to log about the time since the last call."""
+        self._notice_late_parts()
+        return self.learner.metrics() | self.latest_metrics
+
+    def _notice_late_parts(self) -> None:
+        refuse_if(
+            self.objective is not self.learner.objective,
+            "To change the loss, override make_objective() and return it from there.",
+        )
+        known = set(self.objective.parameters())
+        for name, part in () if self._warned_of_late_part else self._parts():
+            weights = part.parameters() if isinstance(part, nn.Module) else [part]
+            if any(weight.requires_grad and weight not in known for weight in weights):
+                self._warned_of_late_part = True
+                log.warning(
+                    f"The agent's `{name}` was made after __init__, so rlref neither trains nor "
+                    "saves it. Make it there; to start it anew, call reinitialize."
+                )
 
     def state_dict(self) -> State:
         return {
-            "learner": self._learner.state_dict(),
-            "rewards": self._rewards.state_dict(),
-            "rng": self._rng.bit_generator.state,
+            "learner": self.learner.state_dict(),
+            "rewards": self.reward_statistics.state_dict(),
+            "rng": self.runtime.rng.bit_generator.state,
+            "torch_rng": torch.get_rng_state().numpy(),  # a hook may draw from it
+            "latest": dict(self.latest_metrics),
         }
 
     def load_state_dict(self, state: State) -> None:
-        self._learner.load_state_dict(state["learner"])
-        self._rewards.load_state_dict(state["rewards"])
-        self._rng.bit_generator.state = state["rng"]
-
-
-def overrides_numpy_hooks(kind: type[Agent]) -> bool:
-    hooks = ("act", "observe", "update")
-    return any(getattr(kind, hook) is not getattr(Agent, hook) for hook in hooks)
-
-
-def needs_numpy(agent: Agent) -> bool:
-    return overrides_numpy_hooks(type(agent))
+        self.learner.load_state_dict(state["learner"])
+        self.reward_statistics.load_state_dict(state["rewards"])
+        self.runtime.rng.bit_generator.state = state["rng"]
+        if state["torch_rng"] is not None:
+            torch.set_rng_state(torch.from_numpy(np.array(state["torch_rng"])))
+        self.latest_metrics = dict(state["latest"])

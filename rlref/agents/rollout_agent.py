@@ -1,19 +1,18 @@
-"""An agent that learns from whole rollouts: lambda-returns, then some epochs of minibatches."""
+"""What agents that learn from whole rollouts share: their statistics, and lambda-returns."""
 
-from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from rlref.agents.agent import Agent
-from rlref.core import IDLE, Batch, Feed, FramedRollout, State, Update
-from rlref.learning.runtime import Runtime
+from rlref.learning.graph import Runtime
 from rlref.maths.returns import gae
 from rlref.networks.network import Network
 from rlref.settings.schema import Settings
-from rlref.storage.stacks import stacked
+from rlref.storage.rollout import Rollout
 
 PIXEL_CALIBRATION_STEPS = 2000
 """Per-pixel statistics freeze after this many steps. Those of vectors keep following the policy."""
@@ -21,121 +20,59 @@ INHERITED_STEPS = 100_000
 """The weight that a policy file's reward scale has in a run that starts from it."""
 
 
-def pick_minibatch(rollout: Batch) -> Batch:
-    """Inside the graph, so a rollout goes to the device once, and a minibatch is its indices."""
-    columns = vars(rollout).copy()
-    frames, minibatch = columns.pop("frames"), columns.pop("minibatch")
-    batch = Batch(**{name: column[minibatch] for name, column in columns.items()})
-    batch.obs = stacked(frames, batch.obs)
-    return batch
-
-
-def idle_steps(rollout: FramedRollout) -> np.ndarray:
-    return rollout.extras.get(IDLE, np.zeros_like(rollout.steps.reset))
-
-
 class RolloutAgent(Agent):
-    """`act_on` must return each state's value, in units of `reward_scale`, as the extra `value`."""
+    """`act` must return each state's value, in units of `reward_scale`, as the extra `value`."""
 
     def __init__(self, network: Network, run: Settings, runtime: Runtime) -> None:
         super().__init__(network, run, runtime)
-        self._latest: dict[str, float] = {}  # to log, from the last rollout
         if run.init_from is not None:
-            self._rewards.start_from(float(network.reward_scale), INHERITED_STEPS)
+            self.reward_statistics.start_from(float(network.reward_scale), INHERITED_STEPS)
 
-    def make_targets(self, rollout: FramedRollout) -> dict[str, Tensor]:
-        """What the objective needs beside `obs` and `action`; each [T x N]."""
-        raise NotImplementedError
-
-    def learn_from(self, rollout: FramedRollout) -> Update:
+    @contextmanager
+    def normalizing_inputs(self, rollout: Rollout) -> Iterator[None]:
         """The input statistics stay fixed from a rollout's first step through its updates."""
-        tensor, steps, inputs = self._runtime.tensor, rollout.steps, self.network.inputs
-        frames, count = tensor(rollout.frames), steps.reward.size
-        next_frames = (
-            frames if rollout.next_frames is rollout.frames else tensor(rollout.next_frames)
-        )
-        rollout = rollout._replace(frames=frames, next_frames=next_frames)
-        rows, seen = tensor(steps.obs.reshape(count, -1)), int(inputs.count)
+        inputs = self.network.inputs
+        seen = int(inputs.count)
+        if inputs.normalizes and seen == 0:  # harmless: the untrained network ignores its input
+            inputs.update(rollout.newest_frames())
+        yield
+        if seen and (seen < PIXEL_CALIBRATION_STEPS or not self.network.observations.pixels):
+            inputs.update(rollout.newest_frames())
 
-        def measure_inputs() -> None:
-            inputs.update(stacked(frames, rows[:, -1:]).cpu().numpy())
-
-        if seen == 0 and inputs.normalizes:  # harmless: the untrained network ignores its input
-            measure_inputs()
-        columns = {"frames": frames, "obs": rows, "action": tensor(steps.action.reshape(count, -1))}
-        feed = Feed(columns | self.make_targets(rollout), rollout.step, pick_minibatch)
-        self._learner.schedule(rollout.step)
-        (update,) = deque(self._updates_from(feed, idle_steps(rollout)), maxlen=1)
-        if seen and (frames.dim() == 2 or seen < PIXEL_CALIBRATION_STEPS):
-            measure_inputs()
-        return update
-
-    def _minibatches(self, idle: np.ndarray) -> Iterator[np.ndarray]:
-        # Minibatches keep one shape: a short last one is filled up from the epoch's first.
-        shape = (-(-idle.size // self.settings.batch_size), self.settings.batch_size)
-        return iter(np.resize(self._rng.permutation(np.flatnonzero(~idle)), shape))
-
-    def _epochs(self) -> Iterable[int]:
-        return range(self.settings.passes)
-
-    def _updates_from(self, rollout: Feed, idle: np.ndarray) -> Iterator[Update]:
-        for _ in self._epochs():
-            for minibatch in self._minibatches(idle):
-                yield self._learner.learn(rollout.plus(minibatch=minibatch))
-
-    def _real(self, column: Tensor, rollout: FramedRollout) -> Tensor:
-        """Without the rows of idle steps."""
-        if IDLE not in rollout.extras:
-            return column
-        return column[self._runtime.tensor(np.flatnonzero(~rollout.extras[IDLE]))]
-
-    def _advantages_and_returns(
-        self, rollout: FramedRollout, trace_decay: float
-    ) -> tuple[Tensor, Tensor]:
-        """Both [T x N]. The returns are lambda-returns, in units of `reward_scale`."""
-        tensor, steps, scale = self._runtime.tensor, rollout.steps, 1.0
+    @torch.no_grad()
+    def advantages(self, rollout: Rollout, trace_decay: float) -> tuple[Tensor, Tensor]:
+        """GAE and the lambda-returns, in units of `reward_scale`, which takes in this rollout."""
+        tensor, shape = self.runtime.tensor, rollout.shape
+        steps = [rollout.reward, rollout.terminated, rollout.truncated]
+        reward, terminated, truncated = (tensor(x).cpu().numpy().reshape(shape) for x in steps)
         if self.settings.normalize_rewards:
-            self._rewards.add(steps.reward, steps.terminated, steps.truncated)
-            self.network.reward_scale.fill_(scale := self._rewards.scale)
-        value = tensor(rollout.extras["value"])
-        reward = tensor((steps.reward / scale).astype(np.float32))
-        ends = tensor(steps.terminated), tensor(steps.truncated)
-        next_value = self._successor_values(rollout, value)
+            self.reward_statistics.add(reward, terminated, truncated)
+            self.network.reward_scale.fill_(scale := self.reward_statistics.scale)
+            reward = reward / scale
+        value, next_value = rollout.value.view(shape), self._next_values(rollout, truncated)
+        ends = tensor(terminated), tensor(truncated)
+        reward = tensor(reward.astype(np.float32))
         advantage = gae(
             reward, value, next_value, *ends, self.settings.gamma, trace_decay
         ).flatten()
-        returns = advantage + value.flatten()
-        variances = [self._real(x, rollout).var(correction=0) for x in (advantage, returns)]
+        returns = advantage + rollout.value
+        variances = [rollout.real(x).var(correction=0) for x in (advantage, returns)]
         missed, spread = torch.stack(variances).cpu().tolist()
-        self._latest["train/explained_variance"] = 1 - missed / spread if spread > 0 else 0.0
+        self.latest_metrics["train/explained_variance"] = 1 - missed / spread if spread > 0 else 0.0
         return advantage, returns
 
-    @torch.no_grad()
-    def _successor_values(self, rollout: FramedRollout, value: Tensor) -> Tensor:
-        """Mostly the next step's value; but not at a truncation, nor in the last row."""
-        unknown, size = rollout.steps.truncated.copy(), self.settings.batch_size
+    def _next_values(self, rollout: Rollout, truncated: np.ndarray) -> Tensor:
+        """[T, N]. Mostly the next step's value; but not at a truncation, nor in the last row."""
+        network, size, unknown = self.network, self.settings.batch_size, truncated.copy()
         unknown[-1] = True
-        steps = np.flatnonzero(unknown)
-        found = [
-            self._successor_value(rollout, np.unravel_index(some, unknown.shape))
-            for some in np.split(steps, range(size, len(steps), size))
-        ]
-        next_value = value.roll(-1, 0)
-        next_value.view(-1)[self._runtime.tensor(steps)] = (
-            torch.cat(found) / self.network.reward_scale
-        )
+        rows, found = np.flatnonzero(unknown), []
+        for some in np.split(rows, range(size, len(rows), size)):
+            [batch] = rollout.pick(some[None])
+            if network.state_size:  # as the step left it, before any restart cleared it
+                *_, state = network(batch.obs, batch.state)
+                found.append(network.value_given(batch.next_obs, state))
+            else:
+                found.append(network.value(batch.next_obs))
+        next_value = rollout.value.view(rollout.shape).roll(-1, 0)
+        next_value.view(-1)[self.runtime.tensor(rows)] = torch.cat(found) / network.reward_scale
         return next_value
-
-    def _successor_value(self, rollout: FramedRollout, steps: tuple[np.ndarray, ...]) -> Tensor:
-        rows = self._runtime.tensor(rollout.steps.next_obs[steps])
-        return self.network.value(stacked(rollout.next_frames, rows))
-
-    def metrics(self) -> dict[str, float]:
-        return super().metrics() | self._latest
-
-    def state_dict(self) -> State:
-        return super().state_dict() | {"latest": dict(self._latest)}
-
-    def load_state_dict(self, state: State) -> None:
-        super().load_state_dict(state)
-        self._latest = dict(state["latest"])

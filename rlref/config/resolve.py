@@ -10,7 +10,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 from rlref.envs.specimen import Specimen
 from rlref.errors import RlrefError, refuse_if
-from rlref.plugins import import_subclass, is_import_path
+from rlref.plugins import is_import_path
 from rlref.runs.continuation import resumed_config
 from rlref.runs.job import planned_folder
 from rlref.runs.recipes import current_recipes, recipe_values, recipes_at
@@ -99,7 +99,6 @@ def _new_run(
     implied |= switched_off(chosen, agent) | agent.implied(chosen)
     found, tuned_for = identify(chosen, env_factory, agent, specimen)
     chosen |= found
-    implied |= _masks_for_subclass(chosen)
     implied |= _network_of_initial_policy(chosen, agent)
     env = preset_of(chosen["env.id"]), tuned_for
     today = recipe_values(current_recipes(chosen["agent.kind"], agent), agent, chosen, *env)
@@ -122,23 +121,6 @@ def _new_run(
     earlier = choices.over(today | changes | implied)
     _announce(earlier, settings, folder.parent if settings.run_dir is None else folder)
     return earlier
-
-
-def _masks_for_subclass(chosen: Flat) -> Flat:
-    """Masks lengthen the arrays that its hooks are given, so it must ask for them."""
-    if "env.action_mask" in chosen or not chosen.get("agent._target_"):
-        return {}
-    from rlref.agents.agent import Agent, overrides_numpy_hooks  # brings in torch
-
-    if not overrides_numpy_hooks(
-        import_subclass(chosen["agent._target_"], Agent, "agent._target_")
-    ):
-        return {}
-    log.warning(
-        "The env has an action mask, which is not used, since the agent overrides act, observe or "
-        "update. Set env.action_mask=true to use it, or false to end this warning."
-    )
-    return {"env.action_mask": False}
 
 
 def _network_of_initial_policy(chosen: Flat, agent: type[AgentSettings]) -> Flat:

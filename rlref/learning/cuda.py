@@ -2,7 +2,8 @@
 
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any
 
 import numpy as np
 import torch
@@ -29,21 +30,35 @@ def why_unusable(name: str) -> str | None:
 
 @contextmanager
 def configured(name: str, tf32: bool) -> Iterator[None]:
-    """Makes this the current card, with repeatable convolutions, and then puts all back."""
-    cudnn, precision = torch.backends.cudnn, "tf32" if tf32 else "ieee"
-    operations = (torch.backends.cuda.matmul, cudnn.conv, cudnn.rnn)  # type: ignore[attr-defined]
-    switches: list[tuple[object, str, object]]
-    switches = [(operation, "fp32_precision", precision) for operation in operations]
-    switches += [(cudnn, "deterministic", True), (cudnn, "benchmark", False)]
-    before = [(owner, switch, getattr(owner, switch)) for owner, switch, _ in switches]
-    try:
-        for switch in switches:
-            setattr(*switch)
+    """Makes this the current card, with repeatable convolutions, and then puts all back.
+
+    Torch has older and newer switches for TF32, and reading an older one raises unless the two
+    agree. So both are set, the older first.
+    """
+    backends: Any = torch.backends
+    cudnn, operations = (
+        backends.cudnn,
+        (backends.cuda.matmul, backends.cudnn.conv, backends.cudnn.rnn),
+    )
+    with ExitStack() as restore:
+        for operation in (*operations, backends.mkldnn.matmul):
+            restore.callback(setattr, operation, "fp32_precision", operation.fp32_precision)
+        for switch in ("deterministic", "benchmark"):
+            restore.callback(setattr, cudnn, switch, getattr(cudnn, switch))
+        matmul_before, cudnn_before = "highest", True  # if the caller has used the newer ones alone
+        with suppress(RuntimeError):
+            matmul_before = torch.get_float32_matmul_precision()
+        with suppress(RuntimeError):
+            cudnn_before = cudnn.allow_tf32
+        restore.callback(torch.set_float32_matmul_precision, matmul_before)
+        restore.callback(setattr, cudnn, "allow_tf32", cudnn_before)
+
+        torch.set_float32_matmul_precision("high" if tf32 else "highest")
+        cudnn.allow_tf32, cudnn.deterministic, cudnn.benchmark = tf32, True, False
+        for operation in operations:
+            operation.fp32_precision = "tf32" if tf32 else "ieee"
         with torch.cuda.device(name):
             yield
-    finally:
-        for switch in before:
-            setattr(*switch)
 
 
 def pinned(array: np.ndarray) -> Tensor:

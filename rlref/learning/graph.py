@@ -1,143 +1,169 @@
-"""One function of fixed-shape tensors, run eagerly, compiled, or as a captured graph."""
+"""How tensor code runs: on which device, and whether eagerly, compiled or as a captured graph."""
 
 import logging
+import math
 from collections.abc import Callable, Sequence
-from functools import partial
+from dataclasses import dataclass, field
 from operator import attrgetter
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
-from rlref.core import Batch, Feed
+from rlref.core import Batch
+from rlref.errors import NonFiniteError
 from rlref.learning import cuda, tracing
-from rlref.learning.runtime import Runtime, in_a_line
+from rlref.learning.capture import Captured
+from rlref.maths.seeds import generator
 
 log = logging.getLogger(__name__)
 
-Work = Callable[[Batch], Sequence[Tensor]]
-CHECKED_REPLAYS = 3
+CPU = torch.device("cpu")
+_BOOKKEEPING = ("step", "priorities")  # of a batch; the storage's business, and no graph's input
 _FORM = attrgetter("shape", "dtype")
 
 
-class _WithStorage(nn.Module):
-    """The work between its storage's code, which picks the samples and takes their priorities."""
+@dataclass
+class Runtime:
+    """What a run's agent and storage share: the device, its options, and the agent's generator."""
 
-    def __init__(self, owner: nn.Module, work: Work, feed: Feed) -> None:
-        super().__init__()
-        self.owner = owner
-        self._parts = (list(feed.fields), feed.read, work, feed.prioritize)
+    device: torch.device
+    seed: int = 0
+    bf16: bool = False
+    capture: bool = False
+    compile: bool = False
+    must_compile: bool = False  # if not, a failure to compile turns `compile` off
+    on_fallback: Callable[[], None] = lambda: None
+    resident: dict[int, Tensor] = field(default_factory=dict)
 
-    def forward(self, *tensors: Tensor) -> Sequence[Tensor]:
-        names, read, work, prioritize = self._parts
-        with torch.no_grad():
-            batch = Batch(**dict(zip(names, tensors, strict=True)))
-            batch = read(batch) if read else batch
-            outputs = work(batch)
-            if prioritize is None:
-                return outputs
-            prioritize(batch, outputs[-1])
-            return outputs[:-1]
+    def __post_init__(self) -> None:
+        self.rng = generator(self.seed, "agent")  # saved with the run
+        self.on_cpu, self.on_cuda = self.device.type == "cpu", self.device.type == "cuda"
+        self._generator = torch.Generator(self.device if self.on_cuda else CPU)
+
+    def tensor(self, data: Any) -> Tensor:
+        """An array or a number on the device, with no wait. On a CPU it shares their memory."""
+        if isinstance(data, Tensor):
+            is_plain = data.is_contiguous() and not data.requires_grad
+            return data if is_plain else data.detach().contiguous()
+        array = np.asarray(data, np.float32 if isinstance(data, float) else None, order="C")
+        if self.on_cuda:
+            return cuda.pinned(array).to(self.device, non_blocking=True)
+        return torch.from_numpy(array) if self.on_cpu else torch.from_numpy(array).to(self.device)
+
+    def upload(self, out: Tensor, source: np.ndarray | Tensor) -> None:
+        if not isinstance(source, np.ndarray):
+            out.copy_(self.tensor(source))
+        elif self.on_cpu:  # torch would wake its threads, and the emulators have the cores
+            out.numpy()[...] = source
+        else:
+            staged = cuda.pinned(source) if self.on_cuda else torch.from_numpy(source)
+            out.copy_(staged, non_blocking=self.on_cuda)
+
+    def keep(self, tensor: Tensor) -> Tensor:
+        """Lets captured graphs read this tensor where it lies. They copy any other input."""
+        self.resident[id(tensor)] = tensor
+        return tensor
+
+    def zeros(self, shape: tuple[int, ...], dtype: Any) -> Tensor:
+        """A resident tensor, of a NumPy type."""
+        like = torch.from_numpy(np.empty(0, dtype))
+        return self.keep(torch.zeros(shape, dtype=like.dtype, device=self.device))
+
+    def normal(self, *shape: int) -> Tensor:
+        if not self.capture:
+            return self.tensor(self.rng.standard_normal(shape, np.float32))
+        return torch.randn(shape, generator=self._reseeded(), device=self.device)
+
+    def uniform(self, *shape: int) -> Tensor:
+        if not self.capture:
+            return self.tensor(self.rng.random(shape, np.float32))
+        return torch.rand(shape, generator=self._reseeded(), device=self.device)
+
+    def _reseeded(self) -> torch.Generator:
+        """For each draw, so that no checkpoint holds a state that fits one device only."""
+        return self._generator.manual_seed(int(self.rng.integers(2**63)))
+
+    def seed_torch(self, purpose: str, *indices: int) -> None:
+        """Seeds torch's own generators, which new layers, Dropout and `torch.rand` draw from."""
+        seed = int(generator(self.seed, purpose, *indices).integers(2**63))
+        torch.default_generator.manual_seed(seed)
+        if self.device.type in ("cuda", "mps"):
+            torch.get_device_module(self.device).manual_seed(seed)
 
 
 class Graph:
-    """Calls `work`, which may read and change the parameters and buffers of `owner`.
+    """Calls `work(batch)`, which may read and change the parameters and buffers of `owner`.
 
-    The first feed fixes the shapes; one of other shapes runs eagerly. The outputs hold only until
-    the next call.
+    The batch may hold arrays and numbers too, and `work` sees them all as tensors. The first batch
+    fixes the fields and shapes that are compiled or captured; any other runs eagerly. The outputs
+    hold only until the next call.
     """
 
-    def __init__(self, owner: nn.Module, work: Work, runtime: Runtime, what: str) -> None:
-        self._owner, self._work, self._runtime, self._what = owner, work, runtime, what
-        self._signature: list[Any] = []
-        self._captured: Captured | None = None
-
-    def __call__(self, feed: Feed) -> Sequence[Tensor]:
-        runtime, values = self._runtime, feed.fields.values()
-        signature = [feed.read, *feed.fields, *map(_FORM, values)]
-        if not self._signature:
-            self._signature, module = signature, _WithStorage(self._owner, self._work, feed)
-            self._run = runtime.accelerate(module, self._what)
-            if runtime.capture:
-                self._captured = Captured(module, self._run, feed, runtime, self._what)
-        elif signature != self._signature:
-            return _WithStorage(self._owner, self._work, feed)(*map(runtime.tensor, values))
-        if self._captured is None:
-            return self._run(*map(runtime.tensor, values))
-        return self._captured(feed)
-
-
-class Captured:
-    """Replays a recording of `run`, once its first replays have done what `run` itself does."""
-
     def __init__(
-        self, module: nn.Module, run: Callable[..., Any], feed: Feed, runtime: Runtime, what: str
+        self,
+        owner: nn.Module,
+        work: Callable[[Batch], Sequence[Tensor]],
+        runtime: Runtime,
+        what: str,
+        compiles: bool = True,
     ) -> None:
-        self._module, self._runtime, self._what = module, runtime, what
-        self._inputs = [
-            value if isinstance(value, Tensor) else runtime.tensor(value.copy())
-            for value in feed.fields.values()
-        ]
-        self._run, self._uncaptured = run, partial(run, *self._inputs)
-        state = [tensor.detach() for tensor in tracing.state_of(module).values()]
-        self._changing = state + [feed.fields[name] for name in feed.written]
-        self._checks_left = CHECKED_REPLAYS
-        self.replay: Callable[[], None] | None = None
-        self.outputs: Sequence[Tensor] = ()
+        self._owner, self._work, self._runtime, self._what = owner, work, runtime, what
+        self._compiles, self._warned = compiles and runtime.compile, False
+        self._form: list[Any] = []
+        self.fast: Callable[..., Sequence[Tensor]] | None = None  # takes the fields in order
 
-    def __call__(self, feed: Feed) -> Sequence[Tensor]:
-        for fixed, value in zip(self._inputs, feed.fields.values(), strict=True):
-            if value is not fixed:
-                self._runtime.upload(fixed, value)
-        if self._checks_left:
-            return self._checked_replay()
-        if self.replay is None:
-            return self._uncaptured()
-        self.replay()
-        return self.outputs
+    def __call__(self, batch: Batch) -> Sequence[Tensor]:
+        runtime = self._runtime
+        fields = {name: x for name, x in vars(batch).items() if name not in _BOOKKEEPING}
+        if self._compiles or runtime.capture:
+            # A captured graph uploads an array straight to its place.
+            values = [
+                x if runtime.capture and type(x) is np.ndarray else runtime.tensor(x)
+                for x in fields.values()
+            ]
+            form = [type(batch), *fields, *map(_FORM, values)]
+            if self.fast is None:
+                flat = tracing.Flat(self._owner, self._work, type(batch), list(fields))
+                self._form, self.fast = form, self._speed_up(flat, values)
+            if form == self._form:
+                return self.fast(*values)
+            if not self._warned:
+                self._warned = True
+                log.warning(
+                    f"A batch for {self._what} has other fields or shapes than the first one had. "
+                    "Such batches run eagerly, which is slower."
+                )
+        with torch.no_grad():
+            return self._work(type(batch)(**{n: runtime.tensor(x) for n, x in fields.items()}))
 
-    def _checked_replay(self) -> Sequence[Tensor]:
-        self._checks_left -= 1
-        before = [tensor.clone() for tensor in self._changing]
-        expected = self._trial(
-            lambda: [*self._uncaptured(), *map(torch.clone, self._changing)], before
+    def _speed_up(self, flat: tracing.Flat, values: list[Any]) -> Callable[..., Sequence[Tensor]]:
+        runtime = self._runtime
+        inputs = [runtime.tensor(value) for value in values]
+        compiled = (
+            tracing.try_compiling(flat, inputs, runtime, self._what) if self._compiles else None
         )
-        try:
-            if self.replay is None:
-                self.replay, self.outputs = self._trial(self._record, before)
-            self.replay()
-            starts = [*map(torch.zeros_like, self.outputs), *before]
-            if all(map(_agree, [*self.outputs, *self._changing], expected, starts)):
-                return self.outputs
-            problem = "its replay differs from the eager step"
-        except Exception as error:
-            problem = in_a_line(error)
-        log.warning(f"Capturing {self._what} failed ({problem}), so it goes on eagerly.")
-        self.replay, self.outputs, self._checks_left = None, (), 0
-        self._set(expected[len(expected) - len(before) :])
-        return expected[: len(expected) - len(before)]
+        if runtime.capture:
+            return Captured(flat, compiled, inputs, runtime, self._what)
+        return compiled or flat
 
-    def _record(self) -> tuple[Callable[[], None], Sequence[Tensor]]:
-        if self._runtime.device.type == "cuda":
-            return cuda.capture(self._uncaptured)
-        return tracing.record(
-            self._module, self._inputs, self._run if self._runtime.compile else None
-        )
-
-    def _trial(self, work: Callable[[], Any], before: list[Tensor]) -> Any:
-        """Runs `work`, and undoes what it did to the tensors and to torch's generators."""
-        device = self._runtime.device
-        with torch.random.fork_rng([device] * (device.type == "cuda")):
-            result = work()
-        self._set(before)
-        return result
-
-    def _set(self, values: Sequence[Tensor]) -> None:
-        for tensor, value in zip(self._changing, values, strict=True):
-            tensor.copy_(value)
+    def numpy(self, batch: Batch) -> list[np.ndarray]:
+        """The outputs on the host, to act on. This is a vector step's one wait for the device."""
+        outputs, runtime = self(batch), self._runtime
+        if runtime.on_cuda:
+            arrays = cuda.download(outputs)
+        elif runtime.capture:  # the next replay overwrites them
+            arrays = [output.numpy().copy() for output in outputs]
+        else:
+            arrays = [(output if runtime.on_cpu else output.cpu()).numpy() for output in outputs]
+        for array in arrays:
+            if array.dtype.kind == "f" and not math.isfinite(array.sum()):
+                raise diverged("The network's output is not finite")
+        return arrays
 
 
-def _agree(found: Tensor, expected: Tensor, start: Tensor) -> bool:
-    """Within a hundredth of the step's own change, which a tolerance on the value would hide."""
-    found, expected, start = (x.double().nan_to_num(0, 0, 0) for x in (found, expected, start))
-    return bool((found - expected).norm() <= 0.01 * (expected - start).norm())
+def diverged(sign: str) -> NonFiniteError:
+    return NonFiniteError(
+        f"{sign}: learning has diverged. Lower agent.lr, or set agent.max_grad_norm."
+    )

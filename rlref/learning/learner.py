@@ -1,88 +1,137 @@
 """The gradient step that all agents share: loss, gradient, clipping, optimiser."""
 
-from collections.abc import Collection, Mapping
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
-from rlref.core import Batch, Feed, State, Update
+from rlref.core import Batch, State
 from rlref.errors import refuse_if
-from rlref.learning.graph import Graph
+from rlref.learning.graph import Graph, Runtime, diverged
 from rlref.learning.objective import Loss, Objective, has_foreign_parts
-from rlref.learning.runtime import Runtime
+from rlref.learning.parameters import Group, TorchOptimizer, trained_weights
 from rlref.maths import optimizers
 from rlref.maths.schedules import anneal
-from rlref.maths.seeds import generator
-from rlref.networks.layers import NoisyLinear
 from rlref.networks.weights import load_weights, weights_of
+from rlref.plugins import is_import_path
 from rlref.settings.schema import AgentSettings
 
-NOISE_RATE_UNDER_MUON = 0.1
-"""At the rates that suit Muon, Adam's random walk alone would grow the noise scales tenfold."""
 MAX_METRICS = 32
+_MOMENTS = {"adam": ("mean", "square"), "rmsprop": ("mean", "square"), "muon": ("mean",)}
 
 
-class GradientStep(nn.Module):
-    """Tensors of fixed shape in and out, and no Python number that changes between calls.
+class _Tensors(nn.Module):
+    """All that a gradient step reads or changes, its batch aside. The moments are added to it.
 
-    That is what lets the same code run eagerly, compiled, or as a CUDA graph.
+    It holds no Python number that changes, so the same code runs eagerly, compiled or captured.
     """
 
-    lr: Tensor
-    count: Tensor
-    totals: Tensor
-    watched: Tensor  # a sum of its own, since the totals' rounding depends on the log's rhythm
-
-    def __init__(
-        self, objective: Objective, settings: AgentSettings, bf16: bool, prioritized: bool
-    ) -> None:
+    def __init__(self, objective: Objective, lr: float, weights: int) -> None:
         super().__init__()
-        self.objective, self._settings = objective, settings
-        self._bf16, self._prioritized = bf16, prioritized
-        self.has_modes = has_foreign_parts(objective)  # switching is slow, and rlref's have none
-        self.names: list[str] = []  # of the totals; known once the objective has run
-        self.register_buffer("lr", torch.tensor(settings.lr))
-        self.register_buffer("count", torch.tensor(0))
-        self.register_buffer("totals", torch.zeros(MAX_METRICS))
-        if settings.watched_metric is not None:
-            self.register_buffer("watched", torch.zeros(()), persistent=False)
-        self._rules: list[str] = []
-        self._rates: list[float] = []  # each weight's share of the learning rate
-        layers = {
-            weight: layer for layer in objective.modules() for weight in layer.parameters(False)
-        }
-        for index, weight in enumerate(self._trained()):
-            rule, rate = (
-                _muon_rule(layers[weight], weight)
-                if settings.optimizer == "muon"
-                else (settings.optimizer, 1.0)
+        self.objective = objective
+        self.lr = nn.Buffer(torch.tensor(lr))
+        self.count = nn.Buffer(torch.tensor(0))
+        self.born = nn.Buffer(torch.zeros(weights).long())  # the count at each weight's last reset
+        self.totals = nn.Buffer(torch.zeros(MAX_METRICS))  # since the last log row
+
+
+class Learner:
+    def __init__(
+        self,
+        objective: Objective,
+        settings: AgentSettings,
+        total_steps: int,
+        runtime: Runtime,
+        groups: Iterable[Group] = (),
+    ) -> None:
+        self.objective, self._settings = objective.eval().to(runtime.device), settings
+        self._total_steps, self._runtime = total_steps, runtime
+        self._has_modes = has_foreign_parts(objective)  # switching is slow, and rlref's have none
+        self._weights = trained_weights(objective, settings, list(groups))
+        self._tensors = _Tensors(objective, settings.lr, len(self._weights)).to(runtime.device)
+        self._moments: list[list[Tensor]] = []
+        self._use_rules([])
+        self._torch_optimizer = None
+        if is_import_path(settings.optimizer):
+            self._torch_optimizer = TorchOptimizer(settings, self._weights)
+        self.graph = Graph(self._tensors, self._descend, runtime, "the update")
+        self._lr, self._latest = settings.lr, torch.empty(0)
+        self._names: list[str] = []  # of the metrics; known once the objective has run
+        self._used: list[int] = []  # the weights that the loss depends on
+        self._checked = False
+        self.updates = self._updates_logged = 0
+
+    def step(self, batch: Batch) -> None:
+        """One update, at the rate that `batch.step` has. It sets `batch.priorities`, if any."""
+        settings = self._settings
+        end = settings.lr * settings.lr_end_fraction
+        lr = anneal(settings.lr, end, batch.step, self._total_steps, settings.lr_schedule)
+        if lr != self._lr:
+            self._lr = lr
+            self._tensors.lr.fill_(lr)
+        self.updates += 1
+        if self._has_modes:
+            self._runtime.seed_torch("layers", self.updates)
+        if self._torch_optimizer is None:
+            self._latest, *priorities = self.graph(batch)
+        else:
+            self._latest, *priorities = self._step_with_torch(self._torch_optimizer, batch)
+        if priorities:
+            [batch.priorities] = priorities
+
+    def _descend(self, batch: Batch) -> Sequence[Tensor]:
+        """Returns the metrics, and any priorities. For a torch optimiser, the gradients follow."""
+        tensors, eps = self._tensors, self._settings.optimizer_eps
+        with self._training():
+            loss = self.objective(batch)
+        if not self._checked:
+            self._check(loss)
+        weights = [each.weight for each in self._weights]
+        found = torch.autograd.grad(loss.total, weights, allow_unused=True)
+        grads = {index: grad for index, grad in enumerate(found) if grad is not None}
+        norm = torch.stack([grad.square().sum() for grad in grads.values()]).sum().sqrt()
+        if (limit := self._settings.max_grad_norm) is not None:
+            # Stacked, so that the compiler works it out once and not for each weight.
+            shrink, norm = torch.stack([(limit / (norm + 1e-6)).clamp(max=1), norm])
+            grads = {index: grad * shrink for index, grad in grads.items()}
+        metrics = torch.stack([loss.total, norm, *loss.metrics.values()])
+        outputs = (
+            [metrics] if loss.priorities is None else [metrics, loss.priorities.detach().float()]
+        )
+        if self._torch_optimizer is not None:
+            self._used = list(grads)
+            return *outputs, *grads.values()
+
+        tensors.totals[: len(metrics)].add_(metrics)
+        debias = optimizers.adam_debias(tensors.count.add_(1) - tensors.born)
+        for index, grad in grads.items():
+            (weight, rule, rate, decay, _), moments = self._weights[index], self._moments[index]
+            if rule == "adam":
+                grad = optimizers.adam(grad, *moments, debias[0][index], debias[1][index], eps)
+            elif rule == "rmsprop":
+                grad = optimizers.centred_rmsprop(grad, *moments, eps)
+            elif rule == "muon":
+                grad = optimizers.muon(grad, *moments)
+            weight.sub_(tensors.lr * rate * (grad + decay * weight if decay else grad))
+        return outputs
+
+    @contextmanager
+    def _training(self) -> Iterator[None]:
+        precision: Any = nullcontext()
+        if self._runtime.bf16:
+            precision = torch.autocast(
+                self._runtime.device.type, torch.bfloat16, cache_enabled=False
             )
-            self._rules.append(rule)
-            self._rates.append(rate)
-            for moment in {"sgd": (), "muon": ("mean",)}.get(rule, ("mean", "square")):
-                self.register_buffer(f"{moment}_{index}", torch.zeros_like(weight))
-
-    def keep_rules_of(self, saved: Collection[str]) -> None:
-        """Format 1 gave a user's layer to Adam by its name, and such a run goes on that way."""
-        for index, weight in enumerate(self._trained()):
-            if self._rules[index] == "muon" and f"square_{index}" in saved:
-                self._rules[index] = "adam"
-                self.register_buffer(f"square_{index}", torch.zeros_like(weight))
-
-    def _trained(self) -> list[nn.Parameter]:
-        return [weight for weight in self.objective.parameters() if weight.requires_grad]
-
-    def _loss(self, batch: Batch) -> Loss:
         try:
-            if self.has_modes:
+            if self._has_modes:
                 self.objective.train()
-            if not self._bf16:
-                return self.objective(batch)
-            with torch.autocast(self.lr.device.type, torch.bfloat16, cache_enabled=False):
-                return self.objective(batch)
+            with torch.enable_grad(), precision:
+                yield
         finally:
-            if self.has_modes:
+            if self._has_modes:
                 self.objective.eval()
 
     def _check(self, loss: Loss) -> None:
@@ -95,130 +144,81 @@ class GradientStep(nn.Module):
             len(loss.metrics) > MAX_METRICS - 2 or any(x.dim() for x in loss.metrics.values()),
             f"An objective may log up to {MAX_METRICS - 2} metrics, each a tensor of one number.",
         )
-        refuse_if(
-            self._prioritized and loss.priorities is None,
-            "storage.prioritized=true needs an objective whose Loss has priorities.",
-        )
-        refuse_if(
-            (watched := self._settings.watched_metric) not in (None, *loss.metrics),
-            f"The agent's settings need an objective whose Loss has the metric {watched}.",
-        )
-        self.names = ["loss", "grad_norm", *loss.metrics]
+        self._names, self._checked = ["loss", "grad_norm", *loss.metrics], True
 
-    def forward(self, batch: Batch) -> tuple[Tensor, ...]:
-        """Returns the loss and, for a prioritized replay, the priorities."""
-        weights = self._trained()
-        with torch.enable_grad():
-            loss = self._loss(batch)
-            self._check(loss)
-            grads = list(torch.autograd.grad(loss.total, weights, materialize_grads=True))
-        with torch.no_grad():
-            norm = optimizers.global_norm(grads)
-            if (limit := self._settings.max_grad_norm) is not None:
-                # Stacked, so that the compiler works it out once and not for each weight.
-                shrink, norm = torch.stack([(limit / (norm + 1e-6)).clamp(max=1), norm])
-                grads = [grad * shrink for grad in grads]
-            self.count.add_(1)
-            debias = optimizers.adam_debias(self.count)
-            for index, (weight, grad) in enumerate(zip(weights, grads, strict=True)):
-                weight.sub_(self.lr * self._rates[index] * self._direction(index, grad, debias))
-            numbers = torch.stack([loss.total, norm, *loss.metrics.values()])
-            self.totals[: len(numbers)].add_(numbers)
-            if (watched := self._settings.watched_metric) is not None:
-                self.watched.add_(loss.metrics[watched])
-        if self._prioritized and loss.priorities is not None:
-            return loss.total.detach(), loss.priorities.detach().float()
-        return (loss.total.detach(),)
+    def _step_with_torch(self, optimizer: TorchOptimizer, batch: Batch) -> list[Tensor]:
+        """The graph gives the gradients, and the optimiser's own step runs eagerly."""
+        first: list[Tensor] = []  # L-BFGS asks several times
 
-    def _direction(self, index: int, grad: Tensor, debias: Tensor) -> Tensor:
-        rule, eps = self._rules[index], self._settings.optimizer_eps
-        if rule == "sgd":
-            return grad
-        mean = getattr(self, f"mean_{index}")
-        if rule == "muon":
-            return optimizers.muon(grad, mean)
-        square = getattr(self, f"square_{index}")
-        if rule == "rmsprop":
-            return optimizers.centred_rmsprop(grad, mean, square, eps)
-        return optimizers.adam(grad, mean, square, debias, eps)
+        def gradients() -> Tensor:
+            outputs = list(self.graph(batch))
+            for index in reversed(self._used):
+                self._weights[index].weight.grad = outputs.pop().clone()
+            if not first:
+                first.extend(output.clone() for output in outputs)
+            return outputs[0][0].clone()
 
+        optimizer.step(self._lr, gradients)
+        self._tensors.totals[: len(first[0])].add_(first[0])
+        return first
 
-def _muon_rule(layer: nn.Module, weight: Tensor) -> tuple[str, float]:
-    """Muon takes the hidden matrices. The layer decides that, and never a name."""
-    if isinstance(layer, NoisyLinear) and weight is not layer.weight and weight is not layer.bias:
-        return "adam", NOISE_RATE_UNDER_MUON
-    at_an_end = getattr(layer, "is_output", False) or isinstance(layer, nn.Embedding)
-    return "adam" if weight.dim() < 2 or at_an_end else "muon", 1.0
+    def _use_rules(self, rules: Sequence[str]) -> None:
+        """Gives the first weights these rules, and every weight the moments of its own."""
+        for index, rule in enumerate(rules[: len(self._weights)]):
+            self._weights[index] = self._weights[index]._replace(rule=rule)
+        self._moments.clear()
+        for index, each in enumerate(self._weights):
+            names = [f"{moment}_{index}" for moment in _MOMENTS.get(each.rule, ())]
+            for name in names:
+                if not hasattr(self._tensors, name):
+                    self._tensors.register_buffer(name, torch.zeros_like(each.weight))
+            self._moments.append([self._tensors.get_buffer(name) for name in names])
 
+    def forget(self, weights: Iterable[Tensor]) -> None:
+        """Empties the optimiser's memory of these weights, in place."""
+        forgotten = set(weights)
+        for index, each in enumerate(self._weights):
+            if each.weight in forgotten:
+                self._tensors.born[index].copy_(self._tensors.count)
+                for moment in self._moments[index]:
+                    moment.zero_()
+                if self._torch_optimizer is not None:
+                    self._torch_optimizer.optimizer.state.pop(each.weight, None)
 
-class Learner:
-    """Runs the gradient step, with its learning-rate schedule and its averages for the log."""
-
-    def __init__(
-        self,
-        objective: Objective,
-        settings: AgentSettings,
-        total_steps: int,
-        runtime: Runtime,
-        seed: int = 0,
-        prioritized: bool = False,
-    ) -> None:
-        self.objective, self._runtime, self._seed = objective, runtime, seed
-        self._settings, self._total_steps = settings, total_steps
-        self._module = GradientStep(objective.eval(), settings, runtime.bf16, prioritized)
-        self._module.to(runtime.device)
-        self._graph = Graph(self._module, self._module, runtime, "the update")
-        self._lr = settings.lr
-        self.updates = self._updates_logged = 0
-
-    def schedule(self, step: int) -> None:
-        start, end = self._settings.lr, self._settings.lr * self._settings.lr_end_fraction
-        lr = anneal(start, end, step, self._total_steps, self._settings.lr_schedule)
-        if lr != self._lr:
-            self._module.lr.fill_(lr)
-        self._lr = lr
-
-    def learn(self, feed: Feed) -> Update:
-        self.updates += 1
-        if self._module.has_modes:
-            rng = generator(self._seed, "layers", self.updates)
-            self._runtime.seed_layers(int(rng.integers(2**63)))
-        loss, *priorities = self._graph(feed)
-        if not priorities:
-            return Update(loss, None)
-        return Update(loss, priorities[0].clone() if self._runtime.capture else priorities[0])
-
-    def totals(self) -> Mapping[str, float]:
-        """Each metric's sum since it was last logged."""
-        return dict(zip(self._module.names, self._module.totals.cpu().tolist(), strict=False))
-
-    def take_watched(self) -> float:
-        """The watched metric's sum since the last call. It waits for the device."""
-        total = float(self._module.watched)
-        self._module.watched.zero_()
-        return total
+    def latest(self, metric: str) -> Tensor | None:
+        """One of the objective's metrics at the last update, if it has that one."""
+        return self._latest[self._names.index(metric)].clone() if metric in self._names else None
 
     def metrics(self) -> dict[str, float]:
+        """The means since the last call."""
         row = {"train/updates": self.updates, "train/lr": self._lr}
-        if (count := self.updates - self._updates_logged) and self._module.names:
-            row |= {f"train/{name}": total / count for name, total in self.totals().items()}
-            self._module.totals.zero_()
+        if (count := self.updates - self._updates_logged) and self._names:
+            totals = zip(self._names, self._tensors.totals.cpu().tolist(), strict=False)
+            row |= {f"train/{name}": total / count for name, total in totals}
+            if not math.isfinite(row["train/loss"]):
+                raise diverged(f"The loss is {row['train/loss']}")
+            self._tensors.totals.zero_()
             self._updates_logged = self.updates
         return row
 
     def state_dict(self) -> State:
-        return {
-            "tensors": weights_of(self._module),
+        state = {
+            "tensors": weights_of(self._tensors),
+            "partial": False,  # if true, the tensors that it lacks stay as they were made
+            "rules": [each.rule for each in self._weights],
             "counters": [self.updates, self._updates_logged],
             "lr": self._lr,
-            "metrics": self._module.names,
+            "metrics": self._names,
         }
+        if self._torch_optimizer is not None:
+            state["optimizer"] = self._torch_optimizer.optimizer.state_dict()
+        return state
 
     def load_state_dict(self, state: State) -> None:
-        tensors, totals = state["tensors"], np.asarray(state["tensors"]["totals"])
-        self._module.keep_rules_of(tensors)
-        load_weights(
-            self._module, tensors | {"totals": np.pad(totals, (0, MAX_METRICS - len(totals)))}
-        )
+        self._use_rules(state["rules"])
+        beneath = weights_of(self._tensors) if state["partial"] else {}
+        load_weights(self._tensors, beneath | state["tensors"])
         (self.updates, self._updates_logged), self._lr = state["counters"], state["lr"]
-        self._module.names = state.get("metrics", [])
+        self._names = state["metrics"]
+        if self._torch_optimizer is not None:
+            self._torch_optimizer.optimizer.load_state_dict(state["optimizer"])

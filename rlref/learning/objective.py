@@ -1,7 +1,6 @@
 """What an agent minimises."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from typing import NamedTuple, Self
 
 from torch import Tensor, nn
@@ -38,16 +37,6 @@ class Objective(nn.Module):
         if isinstance(target := getattr(self, "target", None), nn.Module):
             target.eval()
         return self
-
-
-@contextmanager
-def evaluating(module: nn.Module) -> Iterator[None]:
-    """Eval mode for a pass that makes a target."""
-    if was_training := module.training:
-        module.eval()
-    yield
-    if was_training:
-        module.train()
 
 
 def has_foreign_parts(module: nn.Module) -> bool:

@@ -1,74 +1,139 @@
-"""A module's whole work as one flat graph: to be compiled, or to stand in for a CUDA graph."""
+"""A graph's whole work as a list of operations: to be compiled, or to stand in for CUDA's graph."""
 
+from __future__ import annotations
+
+import logging
+import warnings
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from time import perf_counter
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor, nn
 from torch.fx import GraphModule
+from torch.fx.node import map_aggregate
+from torch.overrides import TorchFunctionMode
 
+from rlref.core import Batch
+from rlref.errors import RlrefError
 from rlref.learning.rewrites import CPU_REWRITES
 
-aten = torch.ops.aten
+if TYPE_CHECKING:
+    from rlref.learning.graph import Runtime
+
+log = logging.getLogger(__name__)
+
+Run = Callable[..., Sequence[Tensor]]
 _NOT_CAPTURABLE = {
-    aten._local_scalar_dense.default: "waits for a number from the device",
-    aten.lift_fresh_copy.default: "makes a tensor from data on the host",
+    torch.ops.aten._local_scalar_dense.default: "waits for a number from the device",
+    torch.ops.aten.lift_fresh_copy.default: "makes a tensor from data on the host",
 }
 
 
-def state_of(module: nn.Module) -> dict[str, Tensor]:
-    return {**dict(module.named_parameters()), **dict(module.named_buffers())}
+def in_a_line(error: Exception) -> str:
+    return f"{type(error).__name__}: {str(error).strip()[:200]}".splitlines()[0]
+
+
+class Flat(nn.Module):
+    """Work on a batch, as a function of the batch's tensors."""
+
+    def __init__(self, owner: nn.Module, work: Run, kind: type[Batch], names: list[str]) -> None:
+        super().__init__()
+        self.owner, self._work, self._kind, self._names = owner, work, kind, names
+
+    @torch.no_grad()
+    def forward(self, *tensors: Tensor) -> Sequence[Tensor]:
+        return self._work(self._kind(**dict(zip(self._names, tensors, strict=True))))
+
+    def state(self) -> dict[str, Tensor]:
+        return {**dict(self.named_parameters()), **dict(self.named_buffers())}
+
+
+class _Substituting(TorchFunctionMode):
+    """Swaps in the traced form of a tensor that is reached by another way than its module."""
+
+    def __init__(self, traced: dict[int, Tensor]) -> None:
+        super().__init__()
+        self._traced = traced
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        args, kwargs = map_aggregate((args, kwargs or {}), lambda x: self._traced.get(id(x), x))
+        return func(*args, **kwargs)
 
 
 def _trace(
-    module: nn.Module, example: Sequence[Tensor], rewrites: dict[Any, Any]
+    flat: Flat, example: Sequence[Tensor], rewrites: dict[Any, Any]
 ) -> tuple[GraphModule, list[Tensor]]:
     """Runs the eager code on fake tensors, gradients and changes to its own tensors included.
 
-    The graph takes the module's parameters and buffers, which are returned too, then the inputs.
+    The graph takes the owner's parameters and buffers, which are returned too, then the inputs.
     """
     from torch.fx.experimental.proxy_tensor import make_fx
 
-    named = state_of(module)
+    named = flat.state()
 
-    def flat(*tensors: Tensor) -> Any:
+    def run(*tensors: Tensor) -> Any:
         state = dict(zip(named, tensors, strict=False))
-        return torch.func.functional_call(module, state, tensors[len(named) :])
+        with _Substituting({id(named[name]): tensor for name, tensor in state.items()}):
+            return torch.func.functional_call(flat, state, tensors[len(named) :])
 
-    graph = make_fx(flat, rewrites, tracing_mode="fake")(*named.values(), *example)
+    inputs = [tensor.detach() for tensor in example]  # one tensor in two fields stays two inputs
+    graph = make_fx(run, rewrites, tracing_mode="fake")(*named.values(), *inputs)
     return graph, [tensor.detach() for tensor in named.values()]
 
 
-def compile_module(module: nn.Module, example: Sequence[Tensor]) -> Callable[..., Any]:
+def _compile(flat: Flat, example: Sequence[Tensor], on_cpu: bool) -> Run:
     """Traced first, since torch.compile alone would split at the backward pass."""
-    on_cpu = example[0].is_cpu
-    graph, state = _trace(module, example, CPU_REWRITES if on_cpu else {})
+    graph, state = _trace(flat, example, CPU_REWRITES if on_cpu else {})
     # torch.compile's backend, called directly: for a small network, checking torch.compile's
     # guards and calling each kernel from Python would cost as much as the arithmetic.
     from torch import _inductor
 
     # The pattern matcher would undo the rewrite of addmm.
     options = {"cpp_wrapper": on_cpu, "compile_threads": 1, "pattern_matcher": not on_cpu}
-    options["size_asserts"] = False  # a Graph compares shapes, and its arrays are contiguous
-    return partial(_inductor.compile(graph, [*state, *example], options), *state)
+    options["size_asserts"] = False  # a Graph compares shapes, and its inputs are contiguous
+    inputs = [tensor.detach() for tensor in example]
+    return partial(_inductor.compile(graph, [*state, *inputs], options), *state)
+
+
+def try_compiling(flat: Flat, example: Sequence[Tensor], runtime: Runtime, what: str) -> Run | None:
+    if not runtime.compile:  # it has failed for another graph
+        return None
+    log.info(f"Compiling {what}. This takes up to a minute once, then comes from a cache.")
+    start = perf_counter()
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            compiled = _compile(flat, example, runtime.on_cpu)
+    except (torch.OutOfMemoryError, RlrefError):
+        raise
+    except Exception as error:
+        failure = f"Compiling failed ({in_a_line(error)})"
+        if runtime.must_compile:
+            raise RlrefError(f"{failure}. Set compile=false to run eagerly.") from None
+        log.warning(f"{failure}, so this run goes on eagerly.")
+        runtime.compile = False
+        runtime.on_fallback()
+        return None
+    log.info(f"Compiled in {perf_counter() - start:.0f} s.")
+    return compiled
 
 
 def record(
-    module: nn.Module, inputs: Sequence[Tensor], fused: Callable[..., Any] | None
+    flat: Flat, inputs: Sequence[Tensor], compiled: Run | None
 ) -> tuple[Callable[[], None], Sequence[Tensor]]:
     """Stands in for CUDA's capture, under its rules, and returns what `cuda.capture` does.
 
     The Python code runs once, and its values are frozen. Each replay reads the tensors that were
     there then, and overwrites the same outputs. Waits, and shapes that depend on data, are refused.
     """
-    graph, state = _trace(module, inputs, {})
+    graph, state = _trace(flat, inputs, {})
     for node in graph.graph.nodes:
         if node.target in _NOT_CAPTURABLE:
             raise RuntimeError(f"it {_NOT_CAPTURABLE[node.target]}")
         if any(type(size) is not int for size in getattr(node.meta.get("val"), "shape", ())):
             raise RuntimeError(f"the shape of {node.name} depends on the data")
-    run = partial(fused, *inputs) if fused else partial(graph, *state, *inputs)
+    run = partial(compiled, *inputs) if compiled else partial(graph, *state, *inputs)
     outputs = [output.clone() for output in run()]
 
     def replay() -> None:

@@ -3,13 +3,6 @@
 import torch
 from torch import Tensor
 
-from rlref.core import ILLEGAL
-
-
-def masked(legal: Tensor | None, values: Tensor) -> Tensor:
-    """Q-values or logits, so that a maximum or a softmax sees the legal actions alone."""
-    return values if legal is None else values.masked_fill(~legal, ILLEGAL)
-
 
 def huber(error: Tensor) -> Tensor:
     """e^2 / 2 within +-1, and |e| - 1/2 beyond: the error clipping of Mnih et al. 2015."""
@@ -58,14 +51,3 @@ def quantile_huber(
         error.abs() if kappa == 0 else huber(error) if kappa == 1 else kappa * huber(error / kappa)
     )
     return (torch.where(error < 0, 1 - tau, tau) * size).mean(dim=2).sum(dim=1)
-
-
-def clipped_surrogate(ratio: Tensor, advantage: Tensor, clip: Tensor) -> Tensor:
-    """-min(r A, clip(r, 1 - eps, 1 + eps) A) (Schulman et al. 2017, eq. 7); r and A are [B]."""
-    return -torch.minimum(ratio * advantage, ratio.clamp(1 - clip, 1 + clip) * advantage)
-
-
-def of_action(outputs: Tensor, action: Tensor) -> Tensor:
-    """[B, A, K] to [B, K]. A mask, as gather's gradient is not deterministic on a GPU."""
-    chosen = action[:, None] == torch.arange(outputs.shape[1], device=action.device)
-    return (outputs * chosen[:, :, None]).sum(dim=1)

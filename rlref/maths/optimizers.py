@@ -12,17 +12,25 @@ from torch import Tensor
 MUON_MOMENTUM = 0.9
 
 
-def adam(grad: Tensor, mean: Tensor, square: Tensor, debias: Tensor, eps: float) -> Tensor:
-    """Kingma and Ba 2015, with betas 0.9 and 0.999. `debias` is from `adam_debias`."""
+def adam(
+    grad: Tensor,
+    mean: Tensor,
+    square: Tensor,
+    mean_debias: Tensor,
+    square_debias: Tensor,
+    eps: float,
+) -> Tensor:
+    """Kingma and Ba 2015, with betas 0.9 and 0.999. The two factors are from `adam_debias`."""
     mean.lerp_(grad, 0.1)
     square.lerp_(grad * grad, 0.001)
-    return mean * debias[0] / ((square * debias[1]).sqrt() + eps)
+    return mean * mean_debias / ((square * square_debias).sqrt() + eps)
 
 
-def adam_debias(count: Tensor) -> Tensor:
-    """1 / (1 - beta^count) for both betas; expm1 keeps the digits that 1 - 0.999 would lose."""
-    # Stacking last makes the compiler keep the two numbers, and not work them out for each weight.
-    return torch.stack([-1 / (count * math.log(beta)).expm1() for beta in (0.9, 0.999)])
+def adam_debias(count: Tensor) -> list[tuple[Tensor, ...]]:
+    """1 / (1 - beta^count) for both betas and each count; expm1 keeps the digits of 1 - 0.999."""
+    # Stacking last makes the compiler keep the numbers, and not work them out for each weight.
+    factors = torch.stack([-1 / (count * math.log(beta)).expm1() for beta in (0.9, 0.999)])
+    return [row.unbind() for row in factors.unbind()]
 
 
 def centred_rmsprop(grad: Tensor, mean: Tensor, square: Tensor, eps: float) -> Tensor:
@@ -48,7 +56,3 @@ def muon(grad: Tensor, mean: Tensor) -> Tensor:
         polynomial = torch.addmm(gram, gram, gram, beta=-4.775, alpha=2.0315)
         wide = torch.addmm(wide, polynomial, wide, beta=3.4445)
     return (wide.T if tall else wide).reshape(grad.shape) * (0.2 * wide.shape[1] ** 0.5)
-
-
-def global_norm(grads: list[Tensor]) -> Tensor:
-    return torch.stack([grad.square().sum() for grad in grads]).sum().sqrt()

@@ -16,8 +16,6 @@ def n_step_return(
     ends in the window. Returns the summed reward, the discount (gamma^m, or 0 after a termination)
     and m - 1, the offset of the last step used; each [B].
     """
-    if reward.shape[1] == 1:  # the usual case, at a fraction of the cost
-        return reward[:, 0], powers[1] * ~terminated[:, 0], 0
     stops = terminated | truncated
     counted = stops.cumsum(1) == stops * 1  # no ending before this step
     used = counted.sum(1)

@@ -18,7 +18,7 @@ from rlref.envs.vector import make_simulator
 from rlref.memory.heap import release_free_pages
 from rlref.settings.schema import EnvSettings
 from rlref.spaces import Actions, Observations
-from rlref.storage.frames import compress
+from rlref.storage.compressed_frames import compress
 
 FEW_ENVS, FEW_BATCHED_ENVS = 8, 64
 CHEAP_BYTES = 200_000_000

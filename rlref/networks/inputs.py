@@ -96,7 +96,8 @@ class Inputs(nn.Module):
             buffer.copy_(torch.from_numpy(value.astype(np.float32)))  # MPS has no float64
 
     def forward(self, obs: Tensor) -> Tensor:
-        obs = self._observations.seen(obs)
+        if self._observations.takes_mask:
+            obs = self._observations.seen(obs)
         if self._observations.pixels:
             mean, scale = (
                 _channels_last(per_frame.repeat(self._observations.stack, 1, 1))

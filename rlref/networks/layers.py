@@ -38,9 +38,6 @@ class Linear(nn.Linear):
         # Not zero: at the mean observation every ReLU would then sit at 0, with no gradient.
         nn.init.uniform_(self.bias, -gain / (2 * inputs) ** 0.5, gain / (2 * inputs) ** 0.5)
 
-    def forward(self, x: Tensor, noise: Tensor | None = None) -> Tensor:
-        return nn.functional.linear(x, self.weight, self.bias)
-
     def as_output(self) -> Self:
         self.is_output = True
         return self
@@ -109,6 +106,6 @@ class Hidden(nn.Module):
 
     def forward(self, x: Tensor, noise: Tensor | None = None) -> Tensor:
         for index, layer in enumerate(self.layers):
-            x = layer(x, noise)
+            x = layer(x) if noise is None else layer(x, noise)
             x = self.activation(self.norms[index](x) if self.norms else x)
         return x

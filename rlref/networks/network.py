@@ -1,12 +1,15 @@
 """What every agent's network offers, for training and for saved policies alike."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import numpy as np
 import torch
 from gymnasium.spaces import Discrete
 from torch import Tensor, nn
 
+from rlref.core import ILLEGAL
 from rlref.errors import refuse_if
-from rlref.maths.losses import masked
 from rlref.maths.seeds import generator
 from rlref.networks.inputs import Inputs
 from rlref.plugins import import_subclass
@@ -18,6 +21,7 @@ class Network(nn.Module):
     """Takes packed, raw observations [B, ...]."""
 
     reward_scale: Tensor  # values are learnt in these units
+    feature_size: int  # the width of `features`
     noise_size = 0  # normal draws that one pass takes
     sampling_epsilon = 0.0  # the chance of a random action when a saved policy is asked to sample
 
@@ -29,12 +33,28 @@ class Network(nn.Module):
             observations, settings.normalize_obs, settings.boards, settings.board_codes > 0
         )
         self.register_buffer("reward_scale", torch.tensor(1.0))
-        self._observations = observations
+        self.observations, self.actions = observations, actions
         self.state_size = settings.state_size  # a state is all zeros at an episode's start
 
-    def legal(self, obs: Tensor) -> Tensor | None:
-        """The action masks [B, options] that came with these observations, if the env has any."""
-        return self._observations.legal(obs)
+    def masked(self, obs: Tensor, values: Tensor) -> Tensor:
+        """Q-values or logits, so that a maximum or a softmax sees the legal actions alone."""
+        if not self.observations.mask_size:
+            return values
+        return values.masked_fill(~self.observations.legal(obs), ILLEGAL)
+
+    def features(self, obs: Tensor) -> Tensor:
+        """The last hidden layer, [B, feature_size], for auxiliary losses."""
+        raise NotImplementedError
+
+    @contextmanager
+    def making_targets(self) -> Iterator[None]:
+        """No gradient, and eval mode."""
+        if was_training := self.training:
+            self.eval()
+        with torch.no_grad():
+            yield
+        if was_training:
+            self.train()
 
     def action_layers(self) -> list[nn.Module]:
         """Those that fit only the actions that they were learnt for."""
@@ -80,11 +100,16 @@ class ActionValueNetwork(Network):
         super().__init__(settings, observations, actions)
         self.action_count = int(actions.counts[0])
 
+    def of_action(self, outputs: Tensor, action: Tensor) -> Tensor:
+        """[B, A, K] to [B, K]. A mask, as gather's gradient is not deterministic on a GPU."""
+        chosen = action[:, None] == torch.arange(self.action_count, device=action.device)
+        return (outputs * chosen[:, :, None]).sum(dim=1)
+
     def best_action(self, obs: Tensor) -> Tensor:
-        return masked(self.legal(obs), self(obs)).argmax(dim=1)
+        return self.masked(obs, self(obs)).argmax(dim=1)
 
     def value(self, obs: Tensor) -> Tensor:
-        return masked(self.legal(obs), self(obs)).amax(dim=1) * self.reward_scale
+        return self.masked(obs, self(obs)).amax(dim=1) * self.reward_scale
 
 
 def build_network(

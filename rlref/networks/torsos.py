@@ -173,10 +173,31 @@ class ImagesAndNumbers(nn.Module):
         return torch.cat([part for part in (*parts, x[:, start:]) if part.shape[1]], dim=1)
 
 
+class ChannelNorm(nn.LayerNorm):
+    """Over the channels of each pixel of [B, C, H, W]."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return super().forward(x.permute(0, 2, 3, 1)).permute(0, 3, 1, 2)
+
+
+def _normalize_convolutions(module: nn.Module) -> None:
+    for name, child in module.named_children():
+        if isinstance(child, nn.Conv2d):
+            module.add_module(name, nn.Sequential(child, ChannelNorm(child.out_channels)))
+        else:
+            _normalize_convolutions(child)
+
+
 def make_torso(
-    observations: Observations, shape: tuple[int, ...], settings: AgentSettings
+    observations: Observations,
+    shape: tuple[int, ...],
+    settings: AgentSettings,
+    layer_norm: bool = False,
 ) -> tuple[nn.Module, int]:
-    """The torso for inputs of this shape, and the number of its features."""
+    """The torso for inputs of this shape, and the number of its features.
+
+    `layer_norm` follows each convolution, except in a user's torso, which stays as written.
+    """
     torso: nn.Module
     if not observations.pixels and _images(observations, settings):
         torso = ImagesAndNumbers(observations, settings)
@@ -186,6 +207,8 @@ def make_torso(
         torso = image_torso(shape, settings).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
     else:
         torso = nn.Identity()
+    if layer_norm and not is_import_path(settings.torso):
+        _normalize_convolutions(torso)
     with torch.no_grad():
         return torso, _features(torso.eval(), torch.zeros(2, *shape)).shape[1]
 

@@ -2,16 +2,15 @@
 
 import logging
 from contextlib import suppress
-from typing import Any
 
 import numpy as np
 import torch
 
-from rlref.agents.agent import Agent, needs_numpy
+from rlref.agents.agent import Agent
 from rlref.core import Logger
 from rlref.envs.groups import EnvGroups
 from rlref.errors import RlrefError, refuse_if
-from rlref.learning.runtime import Runtime
+from rlref.learning.graph import Runtime
 from rlref.networks.network import Network
 from rlref.networks.weights import load_weights, weights_of
 from rlref.plugins import import_object, import_subclass
@@ -21,7 +20,6 @@ from rlref.runs.checkpoints import require_savable
 from rlref.runs.spec import RunSpec
 from rlref.settings.schema import Settings
 from rlref.spaces import space_from_json
-from rlref.storage.as_numpy import AsNumpy
 from rlref.trainer import Trainer
 
 log = logging.getLogger(__name__)
@@ -66,42 +64,35 @@ def _with_own_action_layers(
 
 
 def make_runtime(settings: Settings, must_compile: bool) -> Runtime:
-    device, bf16 = torch.device(settings.device), settings.precision == "bf16"
-    runtime = Runtime(device, bool(settings.compile), must_compile, bf16)
-    runtime.capture = runtime.device_loop = (
-        device.type == "cuda" or settings.storage.on_device is True
+    return Runtime(
+        torch.device(settings.device),
+        settings.seed,
+        bf16=settings.precision == "bf16",
+        capture=settings.device.startswith("cuda") or settings.storage.on_device is True,
+        compile=bool(settings.compile),
+        must_compile=must_compile,
     )
-    return runtime
-
-
-def make_agent(spec: RunSpec, runtime: Runtime) -> Agent:
-    settings = spec.settings
-    agent_class = import_subclass(settings.agent.agent_class, Agent, "agent_class")
-    if settings.agent._target_ is not None:
-        agent_class = import_subclass(settings.agent._target_, agent_class, "agent._target_")
-    agent = agent_class(spec.policy.network, settings, runtime, **settings.agent.kwargs)
-    if runtime.capture and needs_numpy(agent):
-        runtime.capture = False
-        log.info(
-            f"{agent_class.__name__} overrides act, observe or update, so it is given NumPy arrays "
-            "and its steps are not captured. A change to make_objective alone would keep the speed."
-        )
-    # Now, and not at the first save. A subclass may have no state until it has acted.
-    with suppress(AttributeError, TypeError, KeyError, IndexError, ValueError):
-        require_savable(agent.state_dict(), f"{agent_class.__name__}.state_dict()")
-    return agent
-
-
-def make_storage(spec: RunSpec, runtime: Runtime | None = None) -> Any:
-    settings, envs = spec.settings, spec.envs
-    kind = import_object(settings.storage.storage_class, "storage_class")
-    return kind.build(settings, envs.observations, envs.actions, spec.probed_frame_bytes, runtime)
 
 
 def make_trainer(spec: RunSpec, runtime: Runtime, logger: Logger) -> Trainer:
-    agent, storage = make_agent(spec, runtime), make_storage(spec, runtime)
-    if needs_numpy(agent):
-        storage = AsNumpy(storage)
-    if isinstance(spec.envs, EnvGroups) and (needs_numpy(agent) or agent.network.state_size):
-        spec.envs.step_as_one()
-    return Trainer(agent, spec.envs, storage, logger)
+    settings, envs = spec.settings, spec.envs
+    kind = built_in = import_subclass(settings.agent.agent_class, Agent, "agent_class")
+    if settings.agent._target_ is not None:
+        kind = import_subclass(settings.agent._target_, built_in, "agent._target_")
+    runtime.seed_torch("agent")  # for the layers that a subclass makes
+    agent = kind(spec.policy.network, settings, runtime, **settings.agent.kwargs)
+    agent.learner  # noqa: B018  (made now, so that a mistake in it shows before the run starts)
+    # Now, and not at the first save. A subclass may have no state until it has acted.
+    with suppress(AttributeError, TypeError, KeyError, IndexError, ValueError):
+        require_savable(agent.state_dict(), f"{kind.__name__}.state_dict()")
+
+    # A subclass may keep something for each env, as a recurrent policy does.
+    hooks = ("act", "observe", "track")
+    sees_steps = any(getattr(kind, hook) is not getattr(built_in, hook) for hook in hooks)
+    if isinstance(envs, EnvGroups) and (sees_steps or agent.network.state_size):
+        envs.step_as_one()
+    make_storage = import_object(settings.storage.storage_class, "storage_class")
+    storage = make_storage(
+        settings, envs.observations, envs.actions, spec.probed_frame_bytes, runtime
+    )
+    return Trainer(agent, envs, storage, logger)

@@ -279,11 +279,6 @@ class AgentSettings(Section):
         return 1
 
     @property
-    def watched_metric(self) -> str | None:
-        """The objective's metric that the agent reads between updates, if any."""
-        return None
-
-    @property
     def state_size(self) -> int:
         """The numbers that a recurrent policy carries from step to step."""
         return 0

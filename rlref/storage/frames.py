@@ -1,18 +1,28 @@
-"""First-in, first-out stores of single frames, each within a fixed number of bytes.
+"""Observations as stacks of frames that are each kept once. A vector is a stack of one frame.
 
 A frame's id counts up from 0. The id `BLANK` stands for the zeros that pad a new stack.
 """
 
-from collections import deque
-from collections.abc import Iterator
-from typing import Any, Protocol
+from collections.abc import Callable, Iterator
+from typing import Any
 
-import lz4.block
 import numpy as np
+from torch import Tensor, nn
 
-from rlref.core import State, Stateful, committed_zeros, pieces_of, restore_array
+from rlref.core import (
+    Batch,
+    State,
+    Transition,
+    committed_zeros,
+    pieces_of,
+    require_same_rows,
+    rows_per_piece,
+)
+from rlref.learning.graph import Graph, Runtime
+from rlref.spaces import Observations
 
 BLANK = -1
+EVERY_ENV = slice(None)
 
 
 def ring_spans(first: int, count: int, size: int) -> list[tuple[slice, slice]]:
@@ -24,41 +34,31 @@ def ring_spans(first: int, count: int, size: int) -> list[tuple[slice, slice]]:
     return [(slice(start, size), slice(0, split)), (slice(0, count - split), slice(split, count))]
 
 
-class FrameStore(Stateful, Protocol):
-    next_id: int
-
-    def put(self, frames: np.ndarray) -> bool:
-        """Stores all of [M, ...] under the next M ids; or none, if they do not fit."""
-
-    def get(self, ids: np.ndarray) -> np.ndarray: ...
-
-    def release(self, before_id: int) -> None: ...
-
-    def can_load(self, state: State) -> bool:
-        """Whether the state is that of a store with this one's layout."""
-
-    @property
-    def nbytes(self) -> int: ...
+def stacked(frames: Tensor, rows: Tensor) -> Tensor:
+    """The observations whose frames are these rows [B, stack] of `frames`."""
+    return frames.index_select(0, rows.flatten()).view(len(rows), -1, *frames.shape[2:])
 
 
 class PlainFrames:
-    def __init__(self, slots: int, shape: tuple[int, ...], dtype: np.dtype) -> None:
-        self._slots = slots
-        self.array: Any = self._allocate((slots + 1, *shape), dtype)  # the last row stays blank
-        self._oldest_id = 0
-        self.next_id = 0
+    """First in, first out, within a fixed number of slots. Given a runtime, on its device."""
 
-    def _allocate(self, shape: tuple[int, ...], dtype: np.dtype) -> Any:
-        return committed_zeros(shape, dtype)
-
-    def _write(self, rows: slice, frames: np.ndarray) -> None:
-        self.array[rows] = frames
+    def __init__(
+        self, slots: int, shape: tuple[int, ...], dtype: np.dtype, runtime: Runtime | None = None
+    ) -> None:
+        self._slots, self._dtype, self._runtime = slots, dtype, runtime
+        zeros = committed_zeros if runtime is None else runtime.zeros
+        self.array: Any = zeros((slots + 1, *shape), dtype)  # the last row stays blank
+        self.oldest_id = self.next_id = 0  # those before the oldest may be overwritten
 
     def put(self, frames: np.ndarray) -> bool:
-        if self.next_id + len(frames) - self._oldest_id > self._slots:
+        """Stores all of [M, ...] under the next M ids; or none, if they do not fit."""
+        if self.next_id + len(frames) - self.oldest_id > self._slots:
             return False
         for rows, part in ring_spans(self.next_id, len(frames), self._slots):
-            self._write(rows, frames[part])
+            if self._runtime is None:
+                self.array[rows] = frames[part]
+            else:
+                self._runtime.upload(self.array[rows], frames[part])
         self.next_id += len(frames)
         return True
 
@@ -66,10 +66,8 @@ class PlainFrames:
         return ids % self._slots + (ids == BLANK)
 
     def get(self, ids: np.ndarray) -> np.ndarray:
+        """Only on the host."""
         return self.array.take(self.rows_of(ids), axis=0)
-
-    def release(self, before_id: int) -> None:
-        self._oldest_id = before_id
 
     @property
     def nbytes(self) -> int:
@@ -77,156 +75,91 @@ class PlainFrames:
 
     def state_dict(self) -> State:
         used = self.array[: min(self.next_id, self._slots)]
-        return {"frames": used, "oldest_id": self._oldest_id, "next_id": self.next_id}
+        used = used if self._runtime is None else _OnDevice(used, self._dtype)
+        return {"frames": used, "oldest_id": self.oldest_id, "next_id": self.next_id}
 
     def can_load(self, state: State) -> bool:
+        """Whether the state is that of a store with this one's layout."""
         return "frames" in state and state["frames"].shape[0] == min(state["next_id"], self._slots)
 
     def load_state_dict(self, state: State) -> None:
-        restore_array(self.array, state["frames"])
-        self._oldest_id, self.next_id = state["oldest_id"], state["next_id"]
+        require_same_rows(state["frames"], self.array.shape[1:], self._dtype)
+        self.oldest_id = self.next_id = 0
+        for piece in pieces_of(state["frames"], 0, state["frames"].shape[0]):
+            if not self.put(piece):
+                raise ValueError("The checkpoint has more frames than this storage has slots.")
+        self.oldest_id, self.next_id = state["oldest_id"], state["next_id"]
 
 
-def compress(frame: np.ndarray) -> bytes:
-    return lz4.block.compress(np.ascontiguousarray(frame).data, store_size=False)
+class _OnDevice:
+    """A `SavedArray` that reaches the host a piece at a time."""
+
+    def __init__(self, tensor: Tensor, dtype: np.dtype) -> None:
+        self._tensor, self.shape, self.dtype = tensor, tuple(tensor.shape), dtype
+
+    def pieces(self, start: int, stop: int) -> Iterator[np.ndarray]:
+        return (rows.cpu().numpy() for rows in self._tensor[start:stop].split(rows_per_piece(self)))
 
 
-def _worst_compressed_bytes(frame_bytes: int) -> int:
-    return frame_bytes + frame_bytes // 255 + 16  # LZ4's own bound
+class Stacks:
+    """The ids of the frames that each env now shows.
 
-
-class CompressedFrames:
-    """LZ4 frames, packed into blocks of one arena.
-
-    The system gives the arena's pages only when they are written, and a freed block is used before
-    a new one. So resident memory follows what the frames need, not the bound; a plain ring over
-    the arena would creep up to the bound in the end.
+    `make_room` is called, perhaps several times, when the store is too full to take a new frame.
     """
 
-    BYTES_PER_SLOT = 12
-
     def __init__(
-        self, slots: int, arena_bytes: int, shape: tuple[int, ...], dtype: np.dtype
+        self,
+        frames: Any,
+        num_envs: int,
+        observations: Observations,
+        runtime: Runtime,
+        make_room: Callable[[], None],
     ) -> None:
-        self._shape, self._dtype = shape, dtype
-        self._frame_bytes = int(np.prod(shape)) * dtype.itemsize
-        self._block_bytes = self.block_bytes(self._frame_bytes)
-        self._arena = np.empty(arena_bytes, np.uint8)
-        self._starts = committed_zeros(slots, np.int64)
-        self._sizes = committed_zeros(slots, np.int32)
-        self._live: deque[list[int]] = deque()  # [block, id of its last frame], oldest first
-        self._free: list[int] = []
-        self._blocks_touched = 0
-        self._used_in_block = self._block_bytes  # so that the first frame opens a block
-        self._oldest_id = 0
-        self.next_id = 0
+        self._frames, self._runtime, self._make_room = frames, runtime, make_room
+        self._shape = (observations.stack, *observations.frame_shape)
+        self._on_device = isinstance(getattr(frames, "array", None), Tensor)
+        self._stack = Graph(nn.Module(), self._put_together, runtime, "the stacks", compiles=False)
+        self.ids = np.full((num_envs, observations.stack), BLANK)
+        self.restarted = np.ones(num_envs, bool)
+
+    def put(self, frames: np.ndarray) -> np.ndarray:
+        """Returns their ids."""
+        while not self._frames.put(frames):
+            self._make_room()
+        return np.arange(self._frames.next_id - len(frames), self._frames.next_id)
+
+    def view(self, obs: np.ndarray, columns: slice) -> Tensor:
+        """Frames that are on the device already are not uploaded again."""
+        if not self._on_device:
+            return self._runtime.tensor(obs)
+        rows = self._frames.rows_of(self._showing(obs, columns))
+        return self._stack(Batch(frames=self._frames.array, rows=rows))[0]
 
     @staticmethod
-    def block_bytes(frame_bytes: int) -> int:
-        """Room for many frames, so that little is lost at a block's end."""
-        return max(16 * _worst_compressed_bytes(frame_bytes), 16_384)
+    def _put_together(batch: Batch) -> tuple[Tensor]:
+        return (stacked(batch.frames, batch.rows),)
 
-    @classmethod
-    def most_arena_bytes(cls, slots: int, frame_bytes: int) -> int:
-        """Holds this many frames however badly they compress, with both end blocks part used."""
-        block_bytes = cls.block_bytes(frame_bytes)
-        return (slots // (block_bytes // _worst_compressed_bytes(frame_bytes)) + 3) * block_bytes
+    def _showing(self, obs: np.ndarray, columns: slice) -> np.ndarray:
+        """[N, stack]. Only an env that has restarted has frames in `obs` that are not yet kept."""
+        ids, restarted = self.ids[columns], self.restarted[columns]
+        if np.count_nonzero(restarted):
+            frames = obs[restarted].reshape(-1, *self._shape)
+            drawn = frames.reshape(*frames.shape[:2], -1).any(axis=2)
+            started = np.full(drawn.shape, BLANK)
+            started[drawn] = self.put(frames[drawn])
+            ids[restarted], restarted[:] = started, False
+        return ids
 
-    def put(self, frames: np.ndarray) -> bool:
-        packed = [compress(frame) for frame in frames]
-        if not self._fits([len(data) for data in packed]):
-            return False
-        arena = self._arena.data
-        for data in packed:
-            if self._used_in_block + len(data) > self._block_bytes:
-                self._open_block()
-            start = self._live[-1][0] * self._block_bytes + self._used_in_block
-            arena[start : start + len(data)] = data
-            slot = self.next_id % len(self._starts)
-            self._starts[slot], self._sizes[slot] = start, len(data)
-            self._used_in_block += len(data)
-            self._live[-1][1] = self.next_id
-            self.next_id += 1
-        return True
-
-    def _fits(self, sizes: list[int]) -> bool:
-        blocks, used = len(self._live), self._used_in_block
-        for size in sizes:
-            if used + size > self._block_bytes:
-                blocks, used = blocks + 1, 0
-            used += size
-        slots = self.next_id + len(sizes) - self._oldest_id
-        return blocks * self._block_bytes <= len(self._arena) and slots <= len(self._starts)
-
-    def _open_block(self) -> None:
-        if not self._free:
-            self._free.append(self._blocks_touched)
-            self._blocks_touched += 1
-        self._live.append([self._free.pop(), self.next_id])
-        self._used_in_block = 0
-
-    def get(self, ids: np.ndarray) -> np.ndarray:
-        # A step's two stacks share most of their frames, so each frame is unpacked once.
-        wanted = ids.ravel().tolist()
-        distinct = list({*wanted} - {BLANK})
-        slots = np.array(distinct, np.int64) % len(self._starts)
-        places = zip(self._starts[slots].tolist(), self._sizes[slots].tolist(), strict=True)
-        arena, frame_bytes = self._arena.data, self._frame_bytes
-        frames = {BLANK: bytes(frame_bytes)}
-        for frame_id, (start, size) in zip(distinct, places, strict=True):
-            frames[frame_id] = lz4.block.decompress(arena[start : start + size], frame_bytes)
-        raw = bytearray().join(map(frames.__getitem__, wanted))
-        return np.frombuffer(raw, self._dtype).reshape(*ids.shape, *self._shape)
-
-    def release(self, before_id: int) -> None:
-        self._oldest_id = before_id
-        while len(self._live) > 1 and self._live[0][1] < before_id:
-            self._free.append(self._live.popleft()[0])
-
-    @property
-    def nbytes(self) -> int:
-        return self._blocks_touched * self._block_bytes + len(self._starts) * self.BYTES_PER_SLOT
+    def advance(self, transition: Transition, columns: slice) -> np.ndarray:
+        """[N, stack + 1]: the ids of `obs`, and of the one frame that `next_obs` adds."""
+        ids = self._showing(transition.obs, columns)
+        newest = self.put(transition.next_obs[:, -self._shape[1] :])
+        both = np.concatenate([ids, newest[:, None]], axis=1)
+        ids[:], self.restarted[columns] = both[:, 1:], transition.reset
+        return both
 
     def state_dict(self) -> State:
-        return {
-            "arena": self._arena[: self._blocks_touched * self._block_bytes],
-            "starts": self._starts[: self.next_id],
-            "sizes": self._sizes[: self.next_id],
-            "live": np.array(self._live, np.int64).reshape(-1, 2),
-            "free": list(self._free),
-            "used_in_block": self._used_in_block,
-            "oldest_id": self._oldest_id,
-            "next_id": self.next_id,
-        }
-
-    def can_load(self, state: State) -> bool:
-        rows = min(state["next_id"], len(self._starts))
-        return "arena" in state and state["starts"].shape[0] == rows
+        return {"stacks": self.ids, "restarted": self.restarted}
 
     def load_state_dict(self, state: State) -> None:
-        restore_array(self._arena, state["arena"])
-        restore_array(self._starts, state["starts"])
-        restore_array(self._sizes, state["sizes"])
-        self._live = deque(np.asarray(state["live"]).tolist())
-        self._free = list(state["free"])
-        self._blocks_touched = len(self._live) + len(self._free)
-        self._used_in_block = state["used_in_block"]
-        self._oldest_id, self.next_id = state["oldest_id"], state["next_id"]
-
-
-def saved_frames(
-    state: State, first_id: int, shape: tuple[int, ...], dtype: np.dtype, at_once: int
-) -> Iterator[np.ndarray]:
-    """The frames in any store's state from this id on, in order, for a store of another kind."""
-    end = state["next_id"]
-    if first_id == end:
-        return
-    if "arena" in state:
-        store = CompressedFrames(state["starts"].shape[0], state["arena"].shape[0], shape, dtype)
-        store.load_state_dict(state)
-        for start in range(first_id, end, at_once):
-            yield store.get(np.arange(start, min(start + at_once, end)))
-        return
-    for rows, _ in ring_spans(first_id, end - first_id, state["frames"].shape[0]):
-        for piece in pieces_of(state["frames"], rows.start, rows.stop):
-            yield from np.split(piece, range(at_once, len(piece), at_once))
+        self.ids, self.restarted = np.array(state["stacks"]), np.array(state["restarted"])

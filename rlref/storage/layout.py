@@ -2,12 +2,10 @@
 
 from dataclasses import dataclass, replace
 
-import numpy as np
-
 from rlref.errors import RlrefError
-from rlref.spaces import Observations
-from rlref.storage.frames import CompressedFrames
-from rlref.storage.samplers import PrioritizedSampler
+from rlref.spaces import Actions, Observations
+from rlref.storage import priorities
+from rlref.storage.compressed_frames import CompressedFrames
 from rlref.storage.settings import ReplaySettings
 from rlref.units import format_bytes
 
@@ -17,9 +15,7 @@ SPARE_FRAME_BYTES = 64_000_000
 @dataclass(frozen=True)
 class ReplayLayout:
     capacity: int  # below the setting only if max_bytes has no room for that many steps
-    stack: int
-    frame_shape: tuple[int, ...]
-    frame_dtype: np.dtype
+    frame_bytes: int
     frame_slots: int
     arena_bytes: int | None  # None for plain frames
     step_bytes: int  # all that is kept about the steps, frames aside
@@ -29,15 +25,14 @@ class ReplayLayout:
     def most_bytes(self) -> int:
         """What the replay can come to hold, which may be less than a generous `max_bytes`."""
         if self.arena_bytes is None:
-            frame_bytes = int(np.prod(self.frame_shape)) * self.frame_dtype.itemsize
-            return self.step_bytes + (self.frame_slots + 1) * frame_bytes
+            return self.step_bytes + (self.frame_slots + 1) * self.frame_bytes
         index_bytes = self.frame_slots * CompressedFrames.BYTES_PER_SLOT
         return self.step_bytes + index_bytes + self.arena_bytes
 
 
-def host_bytes_per_step(stack: int) -> int:
-    """Frame ids, the oldest id needed, action, reward and two flags."""
-    return 8 * (stack + 1) + 8 + 4 + 4 + 2
+def column_bytes(observations: Observations, actions: Actions) -> int:
+    """Of a step on the host: frame ids, the oldest id needed, action, reward and two flags."""
+    return 8 * (observations.stack + 1) + 8 + 4 * actions.size + 4 + 2
 
 
 def allowance_per_frame(probed_bytes: float, frame_bytes: int) -> float:
@@ -49,15 +44,17 @@ def allowance_per_frame(probed_bytes: float, frame_bytes: int) -> float:
 def plan_replay(
     settings: ReplaySettings,
     observations: Observations,
+    actions: Actions,
     num_envs: int,
     probed_frame_bytes: float | None = None,
 ) -> ReplayLayout:
     """`probed_frame_bytes`, the mean size of a compressed frame, is needed for compression."""
     stack, frame_bytes = observations.stack, observations.frame_bytes
-    per_step = host_bytes_per_step(stack)
+    per_step = column_bytes(observations, actions)
     if settings.on_device is True:  # where frames are plain, and the columns have a copy
-        settings, per_step = replace(settings, compress=False), per_step + 4 * (stack + 1) + 10
-    per_step += PrioritizedSampler.BYTES_PER_STEP * settings.prioritized
+        settings = replace(settings, compress=False)
+        per_step += 4 * (stack + 1) + 4 * actions.size + 4 + 2
+    per_step += priorities.BYTES_PER_STEP * settings.prioritized
     per_slot = CompressedFrames.BYTES_PER_SLOT if settings.compress else frame_bytes
     # What the last n vector steps can need: if this fits, there is always something to sample.
     working_slots = num_envs * (stack + 1) * (settings.n_step + 2)
@@ -95,9 +92,7 @@ def plan_replay(
         arena_bytes = min(for_frames - slots * per_slot, useful_bytes)
     return ReplayLayout(
         capacity=capacity,
-        stack=stack,
-        frame_shape=observations.frame_shape,
-        frame_dtype=observations.dtype,
+        frame_bytes=frame_bytes,
         frame_slots=slots,
         arena_bytes=arena_bytes,
         step_bytes=capacity * per_step,

@@ -12,7 +12,7 @@ _PRIORITIZED = Needs("storage.prioritized=true", lambda s: s["storage.prioritize
 
 @dataclass(frozen=True)
 class ReplaySettings(StorageSettings):
-    storage_class = "rlref.storage.kinds:ReplayKind"
+    storage_class = "rlref.storage.replay:Replay"
     waits_for_learning = False
 
     kind: Literal["replay"] = key("replay", "Set by `storage=`.")
@@ -72,7 +72,7 @@ class ReplaySettings(StorageSettings):
 
 @dataclass(frozen=True)
 class RolloutSettings(StorageSettings):
-    storage_class = "rlref.storage.kinds:RolloutKind"
+    storage_class = "rlref.storage.rollout:RolloutStorage"
     waits_for_learning = True
 
     kind: Literal["rollout"] = key("rollout", "Set by `storage=`.")

@@ -1,6 +1,5 @@
 """Subclasses and torsos as a researcher writes them."""
 
-import numpy as np
 import torch
 from torch import nn
 
@@ -54,24 +53,27 @@ class Unsavable(rlref.DQN):
         return super().state_dict() | {"file": object()}
 
 
-class SeesArrays:
-    """As written against the first release."""
+class Passing:
+    """Overrides every hook, and changes nothing."""
 
     def act(self, obs, step):
-        assert isinstance(obs, np.ndarray) and len(obs) == 4
+        assert isinstance(obs, torch.Tensor) and obs.shape == (4, 2, 42, 42)
         return super().act(obs, step)
 
+    def observe(self, transition):
+        return super().observe(transition)._replace(reward=transition.reward.copy())
+
     def update(self, batch):
-        obs = getattr(batch, "transitions", batch).obs
-        assert isinstance(obs, np.ndarray) and obs.shape[-3:] == (2, 42, 42)
+        assert isinstance(batch, rlref.Batch)
+        assert batch.obs.shape == batch.next_obs.shape == (len(batch.reward), 2, 42, 42)
         return super().update(batch)
 
 
-class ArrayDQN(SeesArrays, rlref.DQN):
+class PassingDQN(Passing, rlref.DQN):
     pass
 
 
-class ArrayPPO(SeesArrays, rlref.PPO):
+class PassingPPO(Passing, rlref.PPO):
     pass
 
 

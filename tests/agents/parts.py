@@ -6,8 +6,9 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
+import torch
 
-from rlref.core import ReplayBatch
+from rlref.core import Batch
 from rlref.networks.weights import weights_of
 from rlref.runs import build
 from rlref.runs.job import Job
@@ -47,5 +48,12 @@ def random_batch(size=6, width=4, step=1, **fields):
     obs, next_obs = rng.normal(size=(2, size, width)).astype(np.float32)
     reward, weight = (2 * rng.normal(size=size)).astype(np.float32), rng.random(size, np.float32)
     discount = rng.choice(np.float32([0, 0.729, 0.9]), size)
-    batch = ReplayBatch(obs, rng.integers(2, size=size), reward, discount, next_obs, weight, step)
-    return batch._replace(**fields)
+    arrays = {"obs": obs, "action": rng.integers(2, size=size), "reward": reward}
+    arrays |= {"discount": discount, "next_obs": next_obs, "weight": weight, **fields}
+    return Batch(**{name: torch.from_numpy(x) for name, x in arrays.items()}, step=step)
+
+
+def samples_of(batch):
+    """Each row's (obs, action, reward, discount, next_obs, weight)."""
+    names = ("obs", "action", "reward", "discount", "next_obs", "weight")
+    return zip(*(getattr(batch, name).numpy() for name in names), strict=True)

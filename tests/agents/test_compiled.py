@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 import rlref
-from rlref.learning import runtime
+from rlref.learning import tracing
 from rlref.runs.hardware import choose_hardware
 from tests.agents.parts import trained, trainer_for, weights
 from tests.support import settings_of, train
@@ -53,7 +53,7 @@ def test_fused_and_captured_ppo_on_pixels_matches_eager(caplog):
 
 def test_bf16_stays_near_float32():
     reference, low = trainer_for(RAINBOW), trainer_for(RAINBOW)
-    low.agent._learner._module._bf16 = True
+    low.agent.runtime.bf16 = True
     losses = [[*t.run(80), t.agent.metrics()["train/loss"]][-1] for t in (reference, low)]
     assert losses[0] != losses[1]
     assert losses[0] == pytest.approx(losses[1], rel=0.02)
@@ -64,7 +64,7 @@ def broken_compiler(monkeypatch):
     def fail(*args):
         raise RuntimeError("no assembler")
 
-    monkeypatch.setattr(runtime, "compile_module", fail)
+    monkeypatch.setattr(tracing, "_compile", fail)
     monkeypatch.setattr("rlref.runs.hardware.MIN_UPDATES_TO_COMPILE", 1)
     monkeypatch.setattr("rlref.runs.hardware._has_compiler", lambda: True)
 

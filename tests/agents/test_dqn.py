@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from tests.agents.parts import random_batch, trained, trainer_for, weights
+from tests.agents.parts import random_batch, samples_of, trained, trainer_for, weights
 
 PLAIN_SGD = (
     "agent=dqn agent.optimizer=sgd agent.lr=0.1 agent.lr_end_fraction=1 agent.max_grad_norm=null"
@@ -27,7 +27,7 @@ def scrambled(agent):
     """Gives the online and the target network unlike, large weights."""
     generator = torch.Generator().manual_seed(0)
     with torch.no_grad():
-        for weight in agent._objective.parameters():
+        for weight in agent.objective.parameters():
             weight.copy_(0.4 * torch.randn(weight.shape, generator=generator))
     return agent
 
@@ -85,11 +85,11 @@ def test_every_combination_makes_the_update_of_the_papers(head, noise, double, d
     words += " agent.activation=relu agent.normalize_obs=false"
     agent = scrambled(trainer_for(words).agent)
     agent.network.inputs.scale.fill_(1)
-    online, target = copy.deepcopy(agent.network.body), agent._objective.target
+    online, target = copy.deepcopy(agent.network.body), agent.objective.target
     size = (3, agent.network.noise_size)
-    draws = torch.tensor(copy.deepcopy(agent._rng).standard_normal(size, np.float32))
+    draws = torch.tensor(copy.deepcopy(agent.runtime.rng).standard_normal(size, np.float32))
     batch, total, priorities = random_batch(), 0, []
-    for obs, action, reward, discount, next_obs, weight in zip(*batch[:6], strict=True):
+    for obs, action, reward, discount, next_obs, weight in samples_of(batch):
         valued = naive_outputs(target, torch.tensor(next_obs), draws[1], noise)
         chooser = (
             naive_outputs(online, torch.tensor(next_obs), draws[2], noise) if double else valued
@@ -103,9 +103,9 @@ def test_every_combination_makes_the_update_of_the_papers(head, noise, double, d
         priorities.append(priority.item())
     total.backward()
 
-    update = agent.update(batch)
-    assert update.loss.item() == pytest.approx(total.item(), rel=1e-4)
-    assert update.priorities.tolist() == pytest.approx(priorities, rel=1e-3, abs=1e-5)
+    agent.update(batch)
+    assert agent.learner.latest("loss").item() == pytest.approx(total.item(), rel=1e-4)
+    assert batch.priorities.tolist() == pytest.approx(priorities, rel=1e-3, abs=1e-5)
     for before, after in zip(online.parameters(), agent.network.body.parameters(), strict=True):
         torch.testing.assert_close(after, before - 0.1 * before.grad, atol=1e-5, rtol=1e-4)
 
@@ -114,12 +114,13 @@ def test_every_combination_makes_the_update_of_the_papers(head, noise, double, d
 def test_double_values_the_online_choice_with_the_target_network(double, expected):
     agent = trainer_for(f"agent=dqn agent.double={double} storage.prioritized=true").agent
     with torch.no_grad():
-        for body, values in ((agent.network.body, [1, 2]), (agent._objective.target, [10, 3])):
+        for body, values in ((agent.network.body, [1, 2]), (agent.objective.target, [10, 3])):
             body.outputs[0].weight.zero_()
             body.outputs[0].bias.copy_(torch.tensor(values))
     one = np.ones(1, np.float32)
     batch = random_batch(1, action=np.array([0]), reward=one, discount=one)
-    assert agent.update(batch).priorities.item() == expected  # |1 + successor - 1|
+    agent.update(batch)
+    assert batch.priorities.item() == expected  # |1 + successor - 1|
 
 
 @pytest.mark.parametrize("head", HEADS)
@@ -134,7 +135,7 @@ def test_zero_weight_gives_zero_gradient(head):
 def test_noise_is_redrawn_per_update_separate_per_pass_and_off_in_evaluation():
     trainer = trainer_for("agent=noisy_dqn agent.double=true")
     agent, seen = scrambled(trainer.agent), []
-    for body in (agent.network.body, agent._objective.target):
+    for body in (agent.network.body, agent.objective.target):
         body.register_forward_pre_hook(lambda _, args: seen.append(args[1]))
     agent.update(random_batch())
     agent.update(random_batch())
@@ -167,7 +168,7 @@ def test_intervals_do_not_depend_on_the_number_of_envs(num_envs):
 
 def test_the_hard_target_stands_still_between_copies():
     agent = scrambled(trainer_for("agent=dqn agent.target_every_steps=100").agent)
-    target = agent._objective.target
+    target = agent.objective.target
     before = copy.deepcopy(target.state_dict())
     agent.update(random_batch(step=99))
     torch.testing.assert_close(target.state_dict(), before, atol=0, rtol=0)
@@ -177,11 +178,11 @@ def test_the_hard_target_stands_still_between_copies():
 
 def test_the_soft_target_moves_by_tau_after_each_update():
     agent = scrambled(trainer_for("agent=dqn agent.target_tau=0.25").agent)
-    before = copy.deepcopy(agent._objective.target.state_dict())
+    before = copy.deepcopy(agent.objective.target.state_dict())
     agent.update(random_batch())
     online = agent.network.body.state_dict()
     expected = {name: 0.75 * before[name] + 0.25 * online[name] for name in before}
-    torch.testing.assert_close(agent._objective.target.state_dict(), expected)
+    torch.testing.assert_close(agent.objective.target.state_dict(), expected)
 
 
 def test_statistics_freeze_after_the_warm_up():

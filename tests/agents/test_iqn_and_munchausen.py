@@ -10,11 +10,10 @@ import pytest
 import torch
 
 import rlref
-from rlref.agents.dqn import munchausen
 from rlref.agents.dqn.network import FractionEmbedding
 from rlref.app.cli import main
 from rlref.maths.losses import quantile_huber
-from tests.agents.parts import random_batch, trainer_for
+from tests.agents.parts import random_batch, samples_of, trainer_for
 from tests.agents.test_dqn import PLAIN_SGD, scrambled
 from tests.policy.support import cue, observations_of, onnx_inputs, random_policy, saved
 from tests.runs.harness import REPLAY, assert_same_run, resume, stop_at, train
@@ -43,11 +42,16 @@ def test_the_embedding_by_hand():
 
 
 def test_munchausens_terms_by_hand():
-    q_values = torch.tensor([[0.0, 0.5 * math.log(3)]] * 2)  # at 0.5, the policy is 1/4 and 3/4
-    bonus = munchausen.bonus(q_values, torch.tensor([0, 1]), tau=0.5, alpha=0.9, floor=-0.6)
-    assert bonus[:, 0].tolist() == pytest.approx([0.9 * -0.6, 0.9 * 0.5 * math.log(0.75)])
-    value = munchausen.soft_value(q_values[:, :, None], q_values, tau=0.5)
-    assert value[0].item() == pytest.approx(0.5 * math.log(4))  # tau logsumexp(q / tau)
+    words = "agent.munchausen=true agent.munchausen_tau=0.5 agent.munchausen_clip=-0.6"
+    objective = trainer_for(f"agent=dqn {words} agent.munchausen_alpha=0.9").agent.objective
+    output = objective.target.outputs[0]
+    output.weight.zero_()
+    output.bias.copy_(torch.tensor([0, 0.5 * math.log(3)]))  # the policy is 1/4 and 3/4
+    batch = random_batch(2, action=np.array([0, 1]), reward=np.zeros(2, np.float32))
+    bonus = objective.reward(batch)[:, 0].tolist()
+    assert bonus == pytest.approx([0.9 * -0.6, 0.9 * 0.5 * math.log(0.75)])
+    # tau logsumexp(q / tau)
+    assert objective.successor(batch)[0].item() == pytest.approx(0.5 * math.log(4))
 
 
 def naive_outputs(body, obs, fractions):
@@ -74,12 +78,10 @@ def test_the_update_is_that_of_the_papers(head, soft, double, dueling):
     words += " agent.munchausen=true agent.munchausen_tau=0.3 agent.munchausen_clip=-0.4" * soft
     agent = scrambled(trainer_for(words).agent)
     agent.network.inputs.scale.fill_(1)
-    online, target = copy.deepcopy(agent.network.body), agent._objective.target
+    online, target = copy.deepcopy(agent.network.body), agent.objective.target
     middle, batch, total = [1 / 6, 1 / 2, 5 / 6], random_batch(), 0
-    drawn = copy.deepcopy(agent._rng).random((2, 6, 3), np.float32).tolist()
-    for i, (obs, action, reward, discount, next_obs, weight) in enumerate(
-        zip(*batch[:6], strict=True)
-    ):
+    drawn = copy.deepcopy(agent.runtime.rng).random((2, 6, 3), np.float32).tolist()
+    for i, (obs, action, reward, discount, next_obs, weight) in enumerate(samples_of(batch)):
         taus = drawn[0][i] if head == "implicit" else middle
         valued = naive_outputs(target, next_obs, drawn[1][i])
         next_q = naive_outputs(online if double else target, next_obs, middle).mean(1).detach()
@@ -103,7 +105,8 @@ def test_the_update_is_that_of_the_papers(head, soft, double, dueling):
         total = total + float(weight) * loss / 6
     total.backward()
 
-    assert agent.update(batch).loss.item() == pytest.approx(total.item(), rel=1e-4)
+    agent.update(batch)
+    assert agent.learner.latest("loss").item() == pytest.approx(total.item(), rel=1e-4)
     for before, after in zip(online.parameters(), agent.network.body.parameters(), strict=True):
         torch.testing.assert_close(after, before - 0.1 * before.grad, atol=1e-5, rtol=1e-3)
 

@@ -4,10 +4,10 @@ import pytest
 import torch
 from torch import nn
 
-from rlref.core import Batch, Feed
+from rlref.core import Batch
+from rlref.learning.graph import CPU, Runtime
 from rlref.learning.learner import Learner
 from rlref.learning.objective import Loss, Objective
-from rlref.learning.runtime import CPU, Runtime
 from rlref.maths import optimizers
 from rlref.networks.layers import Linear, NoisyLinear
 from rlref.settings.schema import AgentSettings
@@ -44,8 +44,7 @@ def test_steps_match_torch_optim_under_a_falling_rate(name, eps, reference, max_
     learner = Learner(ours, settings, 40, Runtime(torch.device("cpu")))
     optimizer = reference(theirs.parameters())
     for step, x in enumerate(torch.randn(30, 8, 5)):
-        learner.schedule(step)
-        learner.learn(Feed({"x": x}))
+        learner.step(Batch(x=x, step=step))
         optimizer.zero_grad()
         theirs(Batch(x=x)).total.backward()
         nn.utils.clip_grad_norm_(theirs.parameters(), max_grad_norm or float("inf"))
@@ -77,8 +76,8 @@ def test_muon_leaves_biases_and_outputs_to_adam():
     moved = {}
     for name in ("adam", "muon"):
         model = Regression()
-        Learner(model, AgentSettings(optimizer=name), 1, Runtime(torch.device("cpu"))).learn(
-            Feed({"x": torch.randn(8, 5)})
+        Learner(model, AgentSettings(optimizer=name), 1, Runtime(torch.device("cpu"))).step(
+            Batch(x=torch.randn(8, 5), step=0)
         )
         moved[name] = model.state_dict()
     differing = [key for key in moved["adam"] if not moved["adam"][key].equal(moved["muon"][key])]
@@ -96,17 +95,17 @@ def test_beside_muon_noise_scales_move_at_a_tenth_of_the_rate(optimizer, expecte
             return Loss(-self.layer.weight_sigma.sum())
 
     model, settings = Noise(), AgentSettings(optimizer=optimizer, lr=0.01)
-    Learner(model, settings, 1, Runtime(torch.device("cpu"))).learn(Feed({}))
+    Learner(model, settings, 1, Runtime(torch.device("cpu"))).step(Batch(step=0))
     moved = model.layer.weight_sigma.flatten() - 1
     assert moved.tolist() == pytest.approx([expected] * 4, rel=1e-3)
 
 
-def test_a_layer_that_format_1_gave_to_adam_stays_with_adam():
+def test_a_resume_keeps_each_weights_saved_rule():
     def learner(optimizer):
         return Learner(Regression(), AgentSettings(optimizer=optimizer), 9, Runtime(CPU))
 
-    saved, resumed, feed = learner("adam"), learner("muon"), Feed({"x": torch.randn(8, 5)})
-    saved.learn(feed)
+    saved, resumed, batch = learner("adam"), learner("muon"), Batch(x=torch.randn(8, 5), step=0)
+    saved.step(batch)
     resumed.load_state_dict(copy.deepcopy(saved.state_dict()))
-    saved.learn(feed), resumed.learn(feed)
+    saved.step(batch), resumed.step(batch)
     torch.testing.assert_close(resumed.objective.state_dict(), saved.objective.state_dict())

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from rlref.core import Batch, Update
+from rlref.core import Batch
 from tests.agents.parts import trainer_for, weights
 
 ROLLOUT = "agent=ppo env.num_envs=2 storage.rollout_steps=8"
@@ -44,11 +44,7 @@ def test_learning_rate_and_clip_anneal_over_the_budget():
 
 def test_each_epoch_covers_a_rollout_that_the_minibatch_does_not_divide():
     trainer, seen = trainer_for(f"{ROLLOUT} agent.batch_size=6 agent.epochs=2"), []
-    learn = trainer.agent._learner.learn
-    trainer.agent._learner.learn = lambda feed: (
-        seen.append(feed.fields["minibatch"]),
-        learn(feed),
-    )[1]
+    trainer.agent.learner.step = lambda batch: seen.append(batch._rows.tolist())
     flushes(trainer, 16)
     assert [len(minibatch) for minibatch in seen] == [6] * 6
     assert set(np.ravel(seen[:3])) == set(np.ravel(seen[3:])) == set(range(16))
@@ -76,7 +72,7 @@ def test_the_loss_is_that_of_the_paper(env):
     gain = torch.min(ratio * advantage, ratio.clamp(0.8, 1.2) * advantage).mean()
     expected = -gain + 0.7 * ((value - target) ** 2).mean() - 0.3 * policy.entropy().mean()
     columns = {"old_log_prob": old_log_prob, "advantage": advantage, "value_target": target}
-    loss = agent._objective(Batch(obs=obs, action=action, **columns))
+    loss = agent.objective(Batch(obs=obs, action=action, **columns))
     torch.testing.assert_close(loss.total, expected)
 
 
@@ -91,9 +87,9 @@ def test_a_cut_bootstraps_from_its_own_last_observation(truncate, on_device):
     agent, seen = trainer.agent, []
     # The value of (env, episode, step) is 100 x step.
     agent.network.forward = lambda obs, state=None: (0 * obs[:, :2], 100 * obs[:, 2])
-    agent._learner.learn = lambda feed: (seen.append(feed), Update(torch.zeros(()), None))[1]
+    agent.learner.step = seen.append
     flushes(trainer, 16)
-    target = seen[0].fields["value_target"]
+    target = seen[0].value_target[seen[0]._rows.argsort()]
     assert target[::2].tolist() == [51, 110, 250, 1200, 10250 if truncate else 10000, 51, 110, 250]
 
 
@@ -110,3 +106,15 @@ def test_target_kl_ends_a_rollouts_epochs_at_the_first_that_is_above_it(on_devic
     stopped = after(f"agent.epochs=9 agent.target_kl={(max(first, second) + third) / 2}")
     assert stopped["train/epochs"] == 3 and stopped["train/approx_kl"] == pytest.approx(means[2])
     assert after("agent.epochs=9 agent.target_kl=100")["train/epochs"] == 9
+
+
+def test_the_surrogate_clips_only_moves_that_would_gain():
+    words = "env=cartpole agent.clip=0.2 agent.entropy_weight=0 agent.value_weight=0"
+    objective = trainer_for(f"{ROLLOUT} {words}").agent.objective
+    ratio = torch.tensor([1.5, 0.5, 1.5, 0.5], requires_grad=True)
+    batch = Batch(obs=torch.zeros(4, 4), action=torch.zeros(4, 1), value_target=torch.zeros(4))
+    batch.old_log_prob, batch.advantage = (0.5 / ratio).log(), torch.tensor([2.0, 2, -2, -2])
+    loss = objective(batch).total
+    loss.backward()
+    assert 4 * loss.item() == pytest.approx(-2.4 - 1 + 3 + 1.6)
+    assert (4 * ratio.grad).tolist() == pytest.approx([0, -2, 2, 0])

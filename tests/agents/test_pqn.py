@@ -7,7 +7,7 @@ import torch
 
 import rlref
 from rlref.app.cli import main
-from rlref.core import Rollout, Transition
+from rlref.storage.rollout import Rollout
 from tests.agents.parts import trainer_for
 from tests.agents.test_toy_problems import policy_after
 from tests.policy.support import cue, observations_of, onnx_inputs, random_policy, saved
@@ -17,13 +17,20 @@ anywhere = pytest.mark.parametrize("on_device", [False, True])
 BREAKOUT = "env=breakout env.image_size=42 env.frame_stack=2 agent.torso=[[4,8,8]]"
 
 
-def rollout_of(terminated, truncated):
+def rollout_of(agent, terminated, truncated):
     """One env, three steps that pay 1, 2 and 4. The states' best values are 10, 20 and 30."""
-    obs, column = np.zeros((3, 1, 4), np.float32), lambda x, kind: np.array(x, kind)[:, None]
-    ends = column(terminated, bool), column(truncated, bool)
-    reward, action = column([1, 2, 4], np.float32), column([0, 1, 0], int)
-    steps = Transition(obs, action, reward, obs, *ends, ends[0] | ends[1])
-    return Rollout(steps, {"value": column([10, 20, 30], np.float32)}, 0)
+    return Rollout(
+        (3, 1),
+        agent.runtime,
+        0,
+        _frames=np.zeros((1, 4), np.float32),
+        _frame_rows=np.zeros((3, 2), int),
+        action=np.array([[0], [1], [0]]),
+        reward=np.float32([1, 2, 4]),
+        terminated=np.array(terminated, bool),
+        truncated=np.array(truncated, bool),
+        value=np.float32([10, 20, 30]),
+    )
 
 
 @pytest.mark.parametrize(
@@ -44,18 +51,18 @@ def test_the_update_by_hand(terminated, truncated, returns):
     with torch.no_grad():
         agent.network.output.bias.copy_(torch.tensor([3.0, 8.0]))
     errors = np.array(returns) - [3, 8, 3]
-    update = agent.update(rollout_of(terminated, truncated))
-    assert update.loss.item() == pytest.approx(np.mean(errors**2) / 2)
+    agent.update(rollout_of(agent, terminated, truncated))
+    assert agent.learner.latest("loss").item() == pytest.approx(np.mean(errors**2) / 2)
     expected = [3 + 0.1 * (errors[0] + errors[2]), 8 + 0.1 * errors[1]]
     assert agent.network.output.bias.tolist() == pytest.approx(expected)
 
 
 def test_it_has_no_target_and_normalises_every_hidden_layer():
     agent = trainer_for("agent=pqn env=pong env.num_envs=1 agent.layer_norm=true").agent
-    parts = list(agent._objective.modules())
+    parts = list(agent.objective.modules())
     hidden = sum(isinstance(part, torch.nn.Conv2d) for part in parts) + len(agent.settings.hidden)
     assert sum(isinstance(part, torch.nn.LayerNorm) for part in parts) == hidden == 4
-    assert set(agent._objective.parameters()) == set(agent.network.parameters())
+    assert set(agent.objective.parameters()) == set(agent.network.parameters())
 
 
 def test_a_random_action_does_not_lower_the_value_that_is_bootstrapped():

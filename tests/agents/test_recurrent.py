@@ -1,5 +1,7 @@
 """Recurrent PPO."""
 
+import copy
+
 import numpy as np
 import onnxruntime
 import pytest
@@ -7,7 +9,7 @@ import torch
 
 import rlref
 from rlref import RlrefError
-from rlref.agents.ppo.sequences import sequence_minibatches
+from rlref.learning.graph import CPU, Runtime
 from rlref.networks.recurrent import MinGRU, linear_scan
 from rlref.policy.export import export_onnx
 from tests.agents.parts import trained, trainer_for, weights
@@ -43,7 +45,8 @@ def test_a_sequence_is_its_steps_one_by_one():
 
 
 def test_minibatches_are_whole_sequences_that_cover_the_rollout():
-    batches = np.array(list(sequence_minibatches((11, 3), 4, 9, np.random.default_rng(0))))
+    rollout = rlref.Rollout((11, 3), Runtime(CPU), 0, row=np.arange(33))
+    batches = np.array([batch.row.numpy() for batch in rollout.minibatches(9, sequence_steps=4)])
     assert batches.shape == (5, 8)
     assert (np.diff(batches.reshape(-1, 4)) == 3).all()
     assert set(batches.ravel()) == set(range(33))
@@ -60,17 +63,16 @@ def test_minibatches_are_whole_sequences_that_cover_the_rollout():
 def test_the_first_minibatch_of_every_rollout_has_ratio_1(words):
     trainer = trainer_for(f"{SHORT} {words} agent.lr=0.05 agent.epochs=2")
     agent, gaps = trainer.agent, {}
-    learn = agent._learner.learn
+    learn = agent.learner.step
 
-    def watched(feed):
-        batch = feed.read(rlref.Batch(**{k: torch.as_tensor(v) for k, v in feed.fields.items()}))
-        log_prob = agent.network.distribution.log_prob(
-            agent._objective.predict(batch)[0], batch.action
-        )
-        gaps.setdefault(feed.step, []).append((log_prob - batch.old_log_prob).abs().max().item())
-        return learn(feed)
+    def watched(given):
+        batch = copy.copy(given)
+        outputs, _ = agent.objective.predict(batch)
+        gap = agent.network.distribution.log_prob(outputs, batch.action) - batch.old_log_prob
+        gaps.setdefault(batch.step, []).append(gap.abs().max().item())
+        learn(given)
 
-    agent._learner.learn = watched
+    agent.learner.step = watched
     list(trainer.run(4 * 33))
     assert len(gaps) == 4
     assert max(each[0] for each in gaps.values()) < 1e-4
@@ -83,14 +85,12 @@ def test_state_is_cleared_at_a_restart_and_values_a_cut_and_the_rollouts_end():
     agent, steps, checked = trainer.agent, [], []
     state = torch.from_numpy(agent._recurrent_state.copy())
     assert state.abs().sum() > 0  # carried over the cut
-    agent.gather_statistics = steps.append
+    agent.observe = steps.append
 
     @torch.no_grad()
     def check(rollout):
         nonlocal state
-        frames = torch.from_numpy(rollout.frames)
-        rollout = rollout._replace(frames=frames, next_frames=frames)
-        found = agent._successor_values(rollout, torch.from_numpy(rollout.extras["value"]))
+        found = agent._next_values(rollout, rollout.truncated.view(rollout.shape).numpy())
         for t, step in enumerate(steps):
             *_, state = agent.network(torch.from_numpy(step.obs), state)
             torch.testing.assert_close(
@@ -98,9 +98,8 @@ def test_state_is_cleared_at_a_restart_and_values_a_cut_and_the_rollouts_end():
             )
             state = state * torch.from_numpy(~step.reset)[:, None]
             checked.append(step.truncated.any())
-        return rlref.core.Update(torch.zeros(()), None)
 
-    agent.learn_from = check
+    agent.update = check
     list(trainer.run(66))
     assert len(checked) == 11
     assert any(checked)

@@ -30,7 +30,7 @@ def test_a_new_loss_is_learnt_and_logged_and_its_target_is_synced(on_device, cap
     trainer = trainer_for(
         f"{words} agent.target_every_steps=8 agent.lr=0.1 agent.lr_end_fraction=1"
     )
-    objective, errors = trainer.agent._objective, []
+    objective, errors = trainer.agent.objective, []
     for step in trainer.run(400):
         if step in (72, 400):
             errors.append(trainer.agent.metrics()["train/guess_error"])
@@ -69,29 +69,31 @@ def test_a_mistake_is_an_error_and_not_a_silent_run(name, message, tmp_path):
         train(tmp_path, f"{DQN} agent._target_={OWN}:{name}")
 
 
-def test_the_private_objective_cannot_be_swapped_in_silence():
+def test_the_objective_cannot_be_swapped_in_silence():
     agent = trainer_for(DQN).agent
+    agent.objective = agent.make_objective()
     with pytest.raises(rlref.RlrefError, match="override make_objective"):
-        agent._objective = agent.make_objective()
+        agent.metrics()
 
 
 @anywhere
 @pytest.mark.parametrize(
     ("words", "name"),
     [
-        (f"agent=dqn storage.prioritized=true {REPLAY}", "ArrayDQN"),
-        (f"agent=ppo {ROLLOUT}", "ArrayPPO"),
+        (f"agent=dqn storage.prioritized=true {REPLAY}", "PassingDQN"),
+        (f"agent=ppo {ROLLOUT}", "PassingPPO"),
     ],
     ids=["dqn", "ppo"],
 )
-def test_overridden_hooks_see_arrays_and_change_nothing(words, name, on_device):
+def test_overridden_hooks_see_tensors_and_change_nothing(words, name, on_device, caplog):
     words += f" {BREAKOUT} total_steps=200 storage.on_device={on_device}"
     own, built_in = (
         weights(trained(f"{words} agent._target_={OWN}:{name}")),
         weights(trained(words)),
     )
     for key in built_in:
-        np.testing.assert_allclose(own[key], built_in[key], atol=1e-5, err_msg=key)
+        np.testing.assert_array_equal(own[key], built_in[key], err_msg=key)
+    assert "eagerly" not in caplog.text
 
 
 @anywhere
@@ -100,7 +102,7 @@ def test_batch_norm_counts_the_updates_and_nothing_else(on_device):
         f"{DQN} agent.double=true agent.torso={OWN}:Normed storage.on_device={on_device}"
     )
     assert trainer.agent.network.body.torso[1].num_batches_tracked == trainer.agent.updates == 22
-    assert not any(part.training for part in trainer.agent._objective.modules())
+    assert not any(part.training for part in trainer.agent.objective.modules())
 
 
 def test_dropout_drops_in_updates_and_not_in_acting():

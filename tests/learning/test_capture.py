@@ -5,10 +5,10 @@ import pytest
 import torch
 from torch import nn
 
-from rlref.core import Feed
+from rlref.core import Batch
 from rlref.learning import tracing
-from rlref.learning.graph import CHECKED_REPLAYS, Graph
-from rlref.learning.runtime import CPU, Runtime
+from rlref.learning.capture import CHECKED_REPLAYS
+from rlref.learning.graph import CPU, Graph, Runtime
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)]
 
@@ -26,9 +26,9 @@ class Adder(nn.Module):
 
 def graph_of(work, device="cpu"):
     owner = Adder().to(device)
-    runtime = Runtime(torch.device(device), device_loop=True, capture=True)
+    runtime = Runtime(torch.device(device), capture=True)
     graph = Graph(owner, lambda batch: work(owner, batch), runtime, "the sum")
-    return owner, lambda *x: graph(Feed({"x": np.float32(x)}))[0]
+    return owner, lambda *x: graph(Batch(x=np.float32(x)))[0]
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -106,8 +106,30 @@ def test_a_small_wrong_step_is_not_hidden_by_a_large_value(caplog, monkeypatch):
     assert "differs" in caplog.text
 
 
-def test_a_feed_of_another_shape_runs_eagerly():
-    runtime = Runtime(CPU, device_loop=True, capture=True)
+def test_a_batch_of_another_shape_runs_eagerly_and_says_so_once(caplog):
+    runtime = Runtime(CPU, capture=True)
     graph = Graph(nn.Identity(), lambda batch: (batch.x.sum(),), runtime, "the sum")
-    sums = [graph(Feed({"x": np.ones(n, np.float32)}))[0].item() for n in (2, 2, 2, 2, 3, 2)]
+    sums = [graph(Batch(x=np.ones(n, np.float32)))[0].item() for n in (2, 2, 2, 2, 3, 2)]
     assert sums == [2, 2, 2, 2, 3, 2]
+    assert caplog.text.count("other fields or shapes") == 1
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("resident", [False, True])
+def test_a_tensor_that_it_is_given_is_never_overwritten(resident, device, caplog):
+    runtime = Runtime(torch.device(device), capture=True)
+    graph = Graph(nn.Identity(), lambda batch: (batch.x * 2,), runtime, "the double")
+    first, other = torch.ones(2, device=device), torch.full((2,), 5.0, device=device)
+    if resident:
+        runtime.keep(first)
+    found = [graph(Batch(x=x))[0][0].item() for x in [first] * 4 + [other] * 4 + [first]]
+    assert found == [2] * 4 + [10] * 4 + [2]
+    assert "eagerly" not in caplog.text
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_a_number_in_the_batch_is_an_input_and_is_not_frozen(device):
+    runtime = Runtime(torch.device(device), capture=True)
+    graph = Graph(nn.Identity(), lambda batch: (batch.share * batch.count,), runtime, "the product")
+    found = [graph(Batch(share=n / 2, count=n))[0].item() for n in range(6)]
+    assert found == [n * n / 2 for n in range(6)]

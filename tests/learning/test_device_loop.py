@@ -1,5 +1,6 @@
 """The loop that a GPU runs, on a CPU through the stand-in for capture."""
 
+import copy
 from functools import partial
 
 import numpy as np
@@ -102,18 +103,16 @@ def test_ppo_acts_for_one_group_while_the_other_steps_and_stays_on_policy():
         send, recv = group.send, group.recv
         group.send = lambda action, g=group, send=send: (stepping.add(g), send(action))
         group.recv = lambda g=group, recv=recv: (stepping.remove(g), recv())[1]
-    act_on, learn = agent.act_on, agent._learner.learn
-    agent.act_on = lambda *given: (overlaps.append(len(stepping)), act_on(*given))[1]
+    act, learn = agent.act, agent.learner.step
+    agent.act = lambda *given: (overlaps.append(len(stepping)), act(*given))[1]
 
-    def learn_and_look(feed):
+    def learn_and_look(batch):
         assert not stepping
         if agent.updates % 7 == 0:  # a rollout's first
-            tensors = {name: torch.as_tensor(x) for name, x in feed.fields.items()}
-            loss = agent._objective(feed.read(rlref.Batch(**tensors)))
-            ratios.append(loss.metrics["approx_kl"].item())
-        return learn(feed)
+            ratios.append(agent.objective(copy.copy(batch)).metrics["approx_kl"].item())
+        learn(batch)
 
-    agent._learner.learn = learn_and_look
+    agent.learner.step = learn_and_look
     for _ in trainer.run(300):
         pass
     assert overlaps == ([0] + [1] * 49) * 3
@@ -121,16 +120,16 @@ def test_ppo_acts_for_one_group_while_the_other_steps_and_stays_on_policy():
 
 
 @pytest.mark.parametrize("words", [f"agent=rainbow {REPLAY}", f"agent=ppo {ROLLOUT}"])
-def test_a_vector_step_waits_once_and_uploads_one_frame_an_env(words):
+def test_a_vector_step_waits_once_and_uploads_one_frame_an_env(words, monkeypatch):
     trainer = trainer_for(f"{words} env=breakout env.num_envs=3 storage.on_device=true")
-    runtime, steps, waits, uploaded = trainer.agent._runtime, trainer.run(150), [], []
+    runtime, steps, waits, uploaded = trainer.agent.runtime, trainer.run(150), [], []
     for _ in range(25):
         next(steps)
-    download, upload, tensor = runtime.download, runtime.upload, runtime.tensor
-    runtime.download = lambda tensors: (waits.append(1), download(tensors))[1]
+    download, upload, tensor = rlref.Graph.numpy, runtime.upload, runtime.tensor
+    monkeypatch.setattr(rlref.Graph, "numpy", lambda *given: (waits.append(1), download(*given))[1])
 
     def count(source):
-        uploaded.append(source.nbytes * isinstance(source, np.ndarray))
+        uploaded.append(source.nbytes if isinstance(source, np.ndarray) else 0)
         return source
 
     runtime.upload = lambda out, source: upload(out, count(source))
@@ -171,3 +170,17 @@ def test_a_callers_precision_switch_is_set_and_put_back(tmp_path, monkeypatch, r
     with cuda.configured("cuda", tf32=False):
         assert matmul.fp32_precision == "ieee"
     assert matmul.fp32_precision == "tf32"
+
+
+@pytest.mark.parametrize("tf32", [False, True])
+def test_users_code_can_read_the_older_precision_switches(tf32, monkeypatch):
+    def switches():
+        older = torch.backends.cudnn.allow_tf32, torch.backends.cuda.matmul.allow_tf32
+        return *older, torch.get_float32_matmul_precision() == "high"
+
+    monkeypatch.setattr(torch.cuda, "device", lambda name: torch.no_grad())
+    before = switches()
+    with cuda.configured("cuda", tf32):
+        assert switches() == (tf32,) * 3
+        assert torch.backends.cudnn.conv.fp32_precision == ("tf32" if tf32 else "ieee")
+    assert switches() == before

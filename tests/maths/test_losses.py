@@ -45,11 +45,3 @@ def test_quantile_loss_by_hand():
     # tau = 1/4 sees errors 0.5 and 3; tau = 3/4 sees -0.5 and 2.
     loss = losses.quantile_huber(tensor([[0.0, 1]]), tensor([[0.5, 3]]))
     assert loss.item() == (0.25 * 0.125 + 0.25 * 2.5) / 2 + (0.25 * 0.125 + 0.75 * 1.5) / 2
-
-
-def test_the_surrogate_clips_only_moves_that_would_gain():
-    ratio = tensor([1.5, 0.5, 1.5, 0.5], requires_grad=True)
-    loss = losses.clipped_surrogate(ratio, tensor([2.0, 2, -2, -2]), tensor(0.2))
-    loss.sum().backward()
-    assert loss.tolist() == pytest.approx([-2.4, -1, 3, 1.6])
-    assert ratio.grad.tolist() == [0, -2, 2, 0]

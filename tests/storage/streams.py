@@ -1,20 +1,23 @@
 """Streams of transitions to feed a storage, and the plain list to compare it with."""
 
+from collections import namedtuple
+
 import numpy as np
 import torch
-from gymnasium.spaces import Box
+from gymnasium.spaces import Box, Discrete
 
-from rlref.core import Batch, Feed, Transition
-from rlref.learning.runtime import CPU, Runtime
-from rlref.spaces import Observations
-from rlref.storage.device_replay import DeviceReplay
-from rlref.storage.frames import compress
+from rlref.core import Transition
+from rlref.learning.graph import CPU, Runtime
+from rlref.settings.schema import AgentSettings, EnvSettings, Settings
+from rlref.spaces import Actions, Observations
+from rlref.storage.compressed_frames import compress
 from rlref.storage.layout import plan_replay
 from rlref.storage.replay import Replay
 from rlref.storage.settings import ReplaySettings
 
 GAMMA = 0.5
-DEVICE = Runtime(CPU)
+ACTIONS = Actions(Discrete(18))
+Samples = namedtuple("Samples", "obs action reward discount next_obs weight")
 # What can happen at a step: (terminated, truncated, reset).
 EVENTS = {
     "on": (False, False, False),
@@ -23,6 +26,11 @@ EVENTS = {
     "cut": (False, True, True),
     "end at the limit": (True, True, True),
 }
+
+
+def joined(steps):
+    """Single steps as one transition, with a row for each."""
+    return Transition(*map(np.array, zip(*(step[:-1] for step in steps), strict=True)))
 
 
 class Stream:
@@ -58,7 +66,7 @@ class Stream:
             action, reward = self._rng.integers(18), float(self._rng.integers(-8, 9))
             self.steps.append(Transition(obs, action, reward, next_obs, *EVENTS[event]))
             self._obs[env] = self._first() if self.steps[-1].reset else next_obs
-        return Transition(*map(np.array, zip(*self.steps[-self.num_envs :], strict=True)))
+        return joined(self.steps[-self.num_envs :])
 
     def restart(self):
         """As after a resume that could not restore the envs."""
@@ -78,31 +86,46 @@ class Stream:
         return first.obs, first.action, reward, discount * (not step.terminated), step.next_obs
 
 
+def compressed_noise_bytes(observations):
+    noise = np.random.default_rng(0).integers(256, size=observations.frame_bytes)
+    return len(compress(noise.astype(np.uint8)))
+
+
 def layout_for(source, probed=None, **settings):
-    observations = source.observations
-    if probed is None:
-        noise = np.random.default_rng(0).integers(256, size=observations.frame_bytes)
-        probed = len(compress(noise.astype(np.uint8)))
-    return plan_replay(ReplaySettings(**settings), observations, source.num_envs, probed)
+    probed = probed or compressed_noise_bytes(source.observations)
+    sizes = source.observations, ACTIONS, source.num_envs
+    return plan_replay(ReplaySettings(**settings), *sizes, probed)
 
 
-def replay_for(source, batch_size=8, probed=None, **changes):
+def run_with(storage, source, batch_size=8):
+    agent = AgentSettings(batch_size=batch_size, gamma=GAMMA)
+    return Settings(agent, storage, EnvSettings(num_envs=source.num_envs), total_steps=1000)
+
+
+def replay_for(source, batch_size=8, probed=None, actions=ACTIONS, **changes):
     """A replay for a `Stream` or an `Envs`."""
     changes = {"warmup_steps": 0, "steps_per_update": source.num_envs} | changes
-    settings, layout = ReplaySettings(**changes), layout_for(source, probed, **changes)
-    sizes = (source.num_envs, batch_size, GAMMA, 1000)
-    arguments = (settings, layout, *sizes, np.random.default_rng(0))
-    return DeviceReplay(DEVICE, *arguments) if settings.on_device is True else Replay(*arguments)
+    run = run_with(ReplaySettings(**changes), source, batch_size)
+    probed = probed or compressed_noise_bytes(source.observations)
+    return Replay(run, source.observations, actions, probed, Runtime(CPU))
 
 
-def due(storage, step):
-    """What falls due, as NumPy arrays."""
-    return [storage.as_numpy(batch) for batch in storage.due(step)]
+def as_arrays(batch):
+    return Samples(*(getattr(batch, name).numpy().copy() for name in Samples._fields))
+
+
+def due(replay, step, priorities=lambda samples: None):
+    """What falls due, as arrays. Each batch is given the priorities that the function has."""
+    found = []
+    for batch in replay.due(step):
+        found.append(as_arrays(batch))
+        batch.priorities = priorities(found[-1])
+    return found
 
 
 def everything_in(replay):
-    steps = np.array(replay.ready, np.int64)
-    return replay.gather(steps, np.ones(len(steps), np.float32), 0)
+    slots = np.array(replay.ready, np.int64) % replay._layout.capacity
+    return as_arrays(replay.batch_of(slots, np.ones(len(slots), np.float32)))
 
 
 def assert_equals_the_list(replay, stream, n_step):
@@ -112,22 +135,24 @@ def assert_equals_the_list(replay, stream, n_step):
             assert np.array_equal(found, np.array(wanted))
 
 
-def array_bytes(thing):
+def array_bytes(thing, seen=None):
     """The bytes of all the arrays that an object owns, found without asking it."""
+    seen = set() if seen is None else seen
+    if id(thing) in seen:
+        return 0
+    seen.add(id(thing))
     if isinstance(thing, np.ndarray):
         return thing.nbytes if thing.base is None else 0
     if isinstance(thing, torch.Tensor):
         return thing.nbytes
-    if isinstance(thing, dict):
-        thing = list(thing.values())
-    if isinstance(thing, list | tuple):
-        return sum(map(array_bytes, thing))
-    return array_bytes(vars(thing)) if type(thing).__module__.startswith("rlref.") else 0
+    if type(thing).__module__.startswith("rlref.") and hasattr(thing, "__dict__"):
+        thing = vars(thing)
+    parts = thing.values() if isinstance(thing, dict) else thing
+    is_container = isinstance(thing, dict | list | tuple)
+    return sum(array_bytes(part, seen) for part in parts) if is_container else 0
 
 
 def assert_shows(storage, stream, columns=slice(None)):
     """What the storage gives the agent to act on is what the envs show."""
     obs = np.array(stream._obs)[columns]
-    if isinstance(view := storage.view(obs, columns), Feed):
-        view = view.read(Batch(**{k: DEVICE.tensor(v) for k, v in view.fields.items()})).obs
-    assert np.array_equal(view, obs)
+    assert np.array_equal(storage.view(obs, columns), obs)

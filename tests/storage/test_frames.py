@@ -7,7 +7,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rlref.storage.frames import BLANK, CompressedFrames, PlainFrames
+from rlref.storage.compressed_frames import CompressedFrames
+from rlref.storage.frames import BLANK, PlainFrames
 
 SHAPE, DTYPE, SLOTS = (1, 32, 40), np.dtype(np.uint8), 60
 BLOCK = CompressedFrames.block_bytes(1280)
@@ -43,7 +44,7 @@ def test_a_store_gives_back_every_frame_that_it_took(kind, script):
             assert wanted > (SLOTS if kind == "plain" else 16)
         assert store.next_id == len(kept)
         oldest = min(oldest + released, len(kept))
-        store.release(oldest)
+        store.oldest_id = oldest
         if restore:
             state, store = copy.deepcopy(store.state_dict()), STORES[kind]()
             store.load_state_dict(state)
@@ -55,5 +56,5 @@ def test_the_largest_arena_holds_a_full_ring_of_noise():
     arena_bytes, rng = CompressedFrames.most_arena_bytes(SLOTS, 1280), np.random.default_rng(0)
     store = CompressedFrames(SLOTS, arena_bytes, SHAPE, DTYPE)
     for count in range(1, 300):
-        store.release(max(0, count - SLOTS))
+        store.oldest_id = max(0, count - SLOTS)
         assert store.put(frames_of(1, 1280, rng))

@@ -2,12 +2,16 @@
 
 import numpy as np
 import pytest
+import torch
+from gymnasium.spaces import Box
 
 from rlref.envs.make import EnvMaker
 from rlref.envs.simulators import InProcess
 from rlref.envs.vector import Envs
+from rlref.errors import RlrefError
 from rlref.runs.checkpoints import Checkpoints
 from rlref.settings.schema import EnvSettings
+from rlref.spaces import Actions
 from tests.storage.streams import (
     Stream,
     array_bytes,
@@ -199,12 +203,12 @@ def test_priorities_1_and_4_are_drawn_1_to_2_and_weighted_2_to_1(on_device):
     replay = replay_for(stream, batch_size=300, capacity=500, steps_per_update=1, **options)
     replay.add(stream.step(), {})
 
-    def drawn(step):
-        [batch] = due(replay, step)
-        return (batch.obs == stream.steps[1].obs).all(axis=1), batch.weight
+    def is_second(samples):
+        return (samples.obs == stream.steps[1].obs).all(axis=1)
 
-    replay.prioritize(np.where(drawn(1)[0], 4.0, 1.0))
-    second, weight = drawn(2)
+    due(replay, 1, lambda samples: np.where(is_second(samples), 4, 1).astype(np.float32))
+    [samples] = due(replay, 2)
+    second, weight = is_second(samples), samples.weight
     assert second.sum() == 200
     assert (weight == np.where(second, 0.5, 1)).all()
     replay.add(stream.step(), {})  # a new step gets the largest priority, with alpha applied once
@@ -217,7 +221,41 @@ def test_no_priority_makes_the_device_pick_an_empty_slot(priority):
     replay = replay_for(stream, capacity=500, prioritized=True, alpha=1, on_device=True)
     for step in (4, 8, 12):
         replay.add(stream.step(), {})
-        [batch] = due(replay, step)
-        assert replay._handed_out[0].max() < step
+        assert replay._draw(step)[0].max() < step
+        [batch] = due(replay, step, lambda samples: np.full(8, priority, np.float32))
         assert (batch.weight > 0).all() and (batch.weight <= 1).all()
-        replay.prioritize(np.full(8, priority))
+
+
+@pytest.mark.parametrize(("step", "beta"), [(0, 0.4), (500, 0.7), (1000, 1), (2000, 1)])
+def test_beta_anneals_over_the_whole_run(step, beta):
+    stream = Stream(2)
+    replay = replay_for(stream, capacity=8, prioritized=True, alpha=1, beta_start=0.4)
+    replay.add(stream.step(), {})
+    replay._priorities.take(np.arange(2), torch.tensor([1.0, 2.0]))
+    replay._priorities.settle()
+    assert replay._draw(step)[1].min() == pytest.approx(0.5**beta)
+    assert replay.metrics()["train/beta"] == pytest.approx(0.4 + 0.6 * 2 / 1000)
+
+
+def test_a_batch_that_comes_back_without_priorities_is_refused():
+    stream = Stream()
+    replay = replay_for(stream, capacity=8, prioritized=True)
+    replay.add(stream.step(), {})
+    with pytest.raises(RlrefError, match="needs an objective whose Loss has priorities"):
+        list(replay.due(1))
+
+
+@both_places
+def test_box_actions_and_extras_keep_their_types_and_values_through_a_checkpoint(on_device):
+    stream, actions = Stream(2), Actions(Box(-1, 1, (2,)))
+    replay, restored = (
+        replay_for(stream, capacity=5, actions=actions, on_device=on_device) for _ in range(2)
+    )
+    for count in range(4):
+        action = np.float32([[0.7, count], [-0.7, count]])
+        replay.add(stream.step()._replace(action=action), {"note": action[:, 1:] > 2})
+    restored.load_state_dict(replay.state_dict())
+    for each in (replay, restored):
+        batch = each.batch_of(np.array([5, 6]) % 5, np.ones(2, np.float32))
+        assert np.array_equal(batch.action, np.float32([[-0.7, 2], [0.7, 3]]))
+        assert batch.note.tolist() == [[False], [True]]

@@ -8,7 +8,6 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rlref.core import Transition
 from rlref.errors import RlrefError
 from rlref.runs.checkpoints import Checkpoints
 from tests.storage.streams import (
@@ -17,6 +16,7 @@ from tests.storage.streams import (
     assert_equals_the_list,
     assert_shows,
     due,
+    joined,
     layout_for,
     replay_for,
 )
@@ -120,12 +120,10 @@ def test_samples_are_items_of_the_list_that_are_still_held(case, bounded):
     batches = 0
     for added in play(stream, script, replay):
         held = {key(stream.item(number, options["n_step"])) for number in replay.ready}
-        found = due(replay, added)
+        found = due(replay, added, lambda samples: np.float32(rng.exponential(size=8) ** 4))
         for batch in found:
             assert {key(item) for item in zip(*batch[:5], strict=True)} <= held
             assert batch.weight.max() == 1 and batch.weight.min() > 0
-        if found:
-            replay.prioritize(rng.exponential(size=8 * len(found)) ** 4)
         batches += len(found)
     assert batches == len(script)
 
@@ -139,10 +137,7 @@ def test_a_restored_replay_goes_on_as_the_original_does(case, saved_at, bounded)
     original, restored = (replay_for(stream, **options) for _ in range(2))
 
     def learn(replay, step):
-        batches = due(replay, step)
-        if batches:
-            replay.prioritize(np.abs(np.concatenate([batch.reward for batch in batches])))
-        return [tuple(batch) for batch in batches]
+        return due(replay, step, lambda samples: np.abs(samples.reward))
 
     for added in play(stream, script[:saved_at], original):
         learn(original, added)
@@ -166,8 +161,7 @@ def test_a_checkpoint_moves_between_host_and_device(
         options["max_bytes"] = moved["max_bytes"] = bound
     original, restored = replay_for(stream, **options), replay_for(stream, **moved)
     for added in play(stream, script[:saved_at], original):
-        if batches := due(original, added):
-            original.prioritize(1 + np.abs(np.concatenate([batch.reward for batch in batches])))
+        due(original, added, lambda samples: 1 + np.abs(samples.reward))
     checkpoints = Checkpoints(tmp_path_factory.mktemp("moved"), 1)
     checkpoints.save(1, original.state_dict(), {})
     with checkpoints.latest() as state:
@@ -194,5 +188,5 @@ def replay_after(stream, options):
     replay = replay_for(stream, **options)
     for start in range(0, len(stream.steps), stream.num_envs):
         steps = stream.steps[start : start + stream.num_envs]
-        replay.add(Transition(*map(np.array, zip(*steps, strict=True))), {})
+        replay.add(joined(steps), {})
     return replay

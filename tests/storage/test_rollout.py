@@ -3,21 +3,34 @@ import itertools
 
 import numpy as np
 import pytest
-from gymnasium.spaces import Discrete
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rlref.spaces import Actions
-from rlref.storage.kinds import RolloutKind
+from rlref.formats import trainer_state
+from rlref.learning.graph import CPU, Runtime
 from rlref.storage.rollout import RolloutStorage
-from tests.storage.streams import DEVICE, EVENTS, Stream, array_bytes, assert_shows, due
+from rlref.storage.settings import RolloutSettings
+from tests.storage.streams import (
+    ACTIONS,
+    EVENTS,
+    Stream,
+    array_bytes,
+    assert_shows,
+    joined,
+    run_with,
+)
 from tests.support import settings_of
 
-ACTIONS = Actions(Discrete(18))
+
+def rollout_for(stream, rollout_steps, on_device=False):
+    run = run_with(RolloutSettings(rollout_steps=rollout_steps, on_device=on_device), stream)
+    return RolloutStorage(run, stream.observations, ACTIONS, None, Runtime(CPU))
 
 
-def rollout_for(stream, rollout_steps, device=None):
-    return RolloutStorage(rollout_steps, stream.num_envs, stream.observations, ACTIONS, device)
+def assert_holds(rollout, steps):
+    for name, wanted in list(joined(steps)._asdict().items())[:-1]:
+        found = getattr(rollout, name)
+        assert np.array_equal(found[:, 0] if name == "action" else found, wanted), name
 
 
 def test_it_flushes_every_t_steps_though_no_episode_ends():
@@ -30,7 +43,7 @@ def test_it_flushes_every_t_steps_though_no_episode_ends():
     assert began_at == list(range(0, 160, 16))
     assert len(sizes) == 1
     run = settings_of("agent=ppo env.num_envs=2 storage.rollout_steps=8")
-    assert storage.nbytes == RolloutKind.plan(run, stream.observations, ACTIONS, None).nbytes
+    assert storage.nbytes == RolloutStorage.plan(run, stream.observations, ACTIONS, None).nbytes
 
 
 @settings(max_examples=60, derandomize=True, deadline=None, database=None)
@@ -38,7 +51,7 @@ def test_it_flushes_every_t_steps_though_no_episode_ends():
     num_envs=st.integers(1, 3),
     stack=st.sampled_from([0, 2]),
     length=st.integers(1, 6),
-    places=st.lists(st.sampled_from([None, DEVICE]), min_size=1, max_size=3),
+    places=st.lists(st.sampled_from([False, True]), min_size=1, max_size=3),
     script=st.lists(
         st.tuples(st.sampled_from([*EVENTS]), st.sampled_from(["on", "on", "restore", "cut"])),
         min_size=6,
@@ -52,12 +65,10 @@ def test_each_rollout_is_the_next_piece_of_the_list(num_envs, stack, length, pla
         assert_shows(storage, stream)
         numbers = len(stream.steps) + np.arange(num_envs)
         storage.add(stream.step(event, *["on"] * (num_envs - 1)), {"number": numbers})
-        for rollout in due(storage, len(stream.steps)):
+        for rollout in storage.due(len(stream.steps)):
             assert rollout.step == flushes * size
-            piece = zip(*stream.steps[rollout.step :], strict=True)
-            for found, wanted in zip(rollout.transitions, piece, strict=True):
-                assert np.array_equal(found.reshape(size, *found.shape[2:]), wanted)
-            assert (rollout.extras["number"].ravel() == rollout.step + np.arange(size)).all()
+            assert_holds(rollout, stream.steps[rollout.step :])
+            assert rollout.number.tolist() == list(range(rollout.step, rollout.step + size))
             flushes += 1
         if interruption != "on":
             state = copy.deepcopy(storage.state_dict())
@@ -69,14 +80,29 @@ def test_each_rollout_is_the_next_piece_of_the_list(num_envs, stack, length, pla
     assert flushes == len(script) // length
 
 
-@pytest.mark.parametrize("device", [None, DEVICE])
+@pytest.mark.parametrize("device", [False, True])
 def test_it_takes_up_a_rollout_of_format_1(device):
     stream = Stream(2, stack=4)
     rows = [stream.step("on", event) for event in ["on"] * 5 + ["cut", "on", "end"]][4:]
-    columns = {name: np.array([getattr(row, name) for row in rows]) for name in rows[0]._fields}
+    names = rows[0]._fields[:-1]
+    columns = {name: np.array([getattr(row, name) for row in rows]) for name in names}
     storage = rollout_for(stream, 5, device)
-    storage.load_state_dict({"filled": 4, "transitions": columns, "extras": {}})
+    storage.load_state_dict({"filled": 4} | trainer_state._rollout_with_frames(columns, 4))
     storage.add(stream.step(), {})
-    [rollout] = due(storage, 10)
-    for found, wanted in zip(rollout.transitions, zip(*stream.steps[8:], strict=True), strict=True):
-        assert np.array_equal(found.reshape(10, *found.shape[2:]), wanted)
+    [rollout] = storage.due(10)
+    assert_holds(rollout, stream.steps[8:])
+
+
+def test_observations_are_put_together_only_when_read_and_set_fields_reach_the_minibatches():
+    stream = Stream(2, stack=4)
+    storage = rollout_for(stream, 3)
+    for event in ("on", "cut", "on"):
+        storage.add(stream.step("on", event), {"number": len(stream.steps) + np.array([-2, -1])})
+    [rollout] = storage.due(6)
+    rollout.doubled, rollout.share = 2 * rollout.number.numpy(), 0.5
+    for batch in rollout.minibatches(4):
+        assert not {"obs", "next_obs"} & {*vars(batch), *vars(rollout)}
+        assert_holds(batch, [stream.steps[number] for number in batch.number])
+        assert batch.doubled.equal(2 * batch.number) and batch.share == 0.5
+    rollout.obs = rollout.obs * 0
+    assert not next(rollout.minibatches(4)).obs.any()

@@ -6,7 +6,6 @@ has outgrown them.
 
 import logging
 import math
-from functools import cached_property
 
 import torch
 
@@ -24,6 +23,7 @@ MAX_SUPPORT_GRACE_STEPS = 50_000
 """Random play may overshoot the atoms, so a run's first tenth, up to this, draws no warning."""
 MAX_SCALED_REWARD = 30
 """Three times what the warm-up's largest reward can be, in units of the scale."""
+_ANY_REWARD = (-math.inf, math.inf)
 
 
 class Calibration:
@@ -32,29 +32,27 @@ class Calibration:
         self._network, self._settings, self._rewards = network, run.agent, rewards
         self._grace_steps = min(run.total_steps / 10, MAX_SUPPORT_GRACE_STEPS)
         self._categorical = run.agent.head == "categorical"
-        # Weights from a policy file come with the statistics that they were learnt under.
-        self.inputs_frozen = self.rewards_frozen = run.init_from is not None
-        self._watches_rewards = run.agent.normalize_rewards or self._categorical
         self._warned_of_support = False
-        if run.agent.v_min is not None or not self.rewards_frozen:
+        if run.agent.v_min is not None or run.init_from is None:
             self._set_support()
+        # Weights from a policy file come with the statistics that they were learnt under.
+        self.freeze(inputs=run.init_from is not None, rewards=run.init_from is not None)
 
-    def observe(self, transition: Transition, step: int, updates: int) -> None:
-        settled = updates > 0 and step >= MIN_CALIBRATION_STEPS
+    def freeze(self, inputs: bool, rewards: bool) -> None:
+        self.inputs_frozen, self.rewards_frozen = inputs, rewards
+        self.covered_rewards = self._covered_rewards() if rewards else _ANY_REWARD
+
+    def add(self, transition: Transition, step: int, updates: int) -> None:
         if not self.inputs_frozen:
             self._network.inputs.update(transition.obs)
-            self.inputs_frozen = settled
         if not self.rewards_frozen:
             flags = (transition.terminated[None], transition.truncated[None])
             self._rewards.add(transition.reward[None], *flags)
             if self._settings.normalize_rewards:
                 self._network.reward_scale.fill_(self._rewards.scale)
             self._set_support()
-            self.rewards_frozen = settled and self._rewards.any_reward
-        elif self._watches_rewards:
-            (low, high), rewards = self._reward_range, transition.reward.tolist()
-            if min(rewards) < low or max(rewards) > high:
-                self._warn_of_reward(min(rewards) if min(rewards) < low else max(rewards), step)
+        if updates > 0 and step >= MIN_CALIBRATION_STEPS:
+            self.freeze(inputs=True, rewards=self._rewards.any_reward)
 
     def _set_support(self) -> None:
         if self._categorical:
@@ -68,18 +66,17 @@ class Calibration:
         low, *_, high = (self._network.support * self._network.reward_scale).cpu().tolist()
         return low, high
 
-    @cached_property
-    def _reward_range(self) -> tuple[float, float]:
+    def _covered_rewards(self) -> tuple[float, float]:
         if not self._categorical:
             limit = MAX_SCALED_REWARD * float(self._network.reward_scale)
-            return -limit, limit
+            return (-limit, limit) if self._settings.normalize_rewards else _ANY_REWARD
         low, high = self._support_ends()
         # Atoms that leave out 0 are for returns far larger than any one reward.
         slack = (high - low) / (2 * self._settings.atoms)
-        return (low - slack, high + slack) if low <= 0 <= high else (-math.inf, math.inf)
+        return (low - slack, high + slack) if low <= 0 <= high else _ANY_REWARD
 
-    def _warn_of_reward(self, reward: float, step: int) -> None:
-        self._watches_rewards = False
+    def warn_of_reward(self, reward: float, step: int) -> None:
+        self.covered_rewards = _ANY_REWARD  # once is enough
         if self._categorical:
             low, high = self._support_ends()
             effect = (

@@ -1,6 +1,7 @@
 """DQN's network. Whatever its switches, it gives K numbers per action: [B, A, K]."""
 
 from functools import partial
+from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -69,20 +70,18 @@ class QBody(nn.Module):
 
     def forward(self, x: Tensor, noise: Tensor | None, fractions: Tensor | None = None) -> Tensor:
         """Without fractions [B, K], the implicit head gives the quantiles at the midpoints."""
-        x = self.hidden(self.torso(x), noise)
+        x, results = self.hidden(self.torso(x), noise), []
         if self.embedding is not None:
             fractions = midpoints(self.atoms, x.device) if fractions is None else fractions
             x = x[:, None] * self.embedding(fractions)
-        per_action, *per_state = (
-            self._by_action(output(stream(x, noise), noise).float())
-            for stream, output in zip(self.streams, self.outputs, strict=True)
-        )
+        for stream, output in zip(self.streams, self.outputs, strict=True):
+            features = stream(x, noise)
+            result = (output(features) if noise is None else output(features, noise)).float()
+            results.append(result.mT if self.embedding else result.unflatten(1, (-1, self.atoms)))
+        per_action, *per_state = results
         if not per_state:
             return per_action
         return per_state[0] + per_action - per_action.mean(dim=1, keepdim=True)
-
-    def _by_action(self, outputs: Tensor) -> Tensor:
-        return outputs.unflatten(1, (-1, self.atoms)) if self.embedding is None else outputs.mT
 
 
 class QNetwork(ActionValueNetwork):
@@ -94,10 +93,19 @@ class QNetwork(ActionValueNetwork):
         torso, features = make_torso(observations, self.inputs.shape, settings)
         self.body = QBody(settings, torso, features, self.action_count)
         self.noise_size = assign_noise_columns(self.body)
+        self.feature_size = sum(cast(Hidden, stream).size for stream in self.body.streams)
         self.register_buffer("support", torch.linspace(-1, 1, self.body.atoms))
 
     def action_layers(self) -> list[nn.Module]:
         return [self.body.outputs[0]]
+
+    def features(self, obs: Tensor) -> Tensor:
+        """Without noise; of both dueling streams side by side, and averaged over the fractions."""
+        body = self.body
+        x = body.hidden(body.torso(self.inputs(obs)))[:, None]
+        if body.embedding is not None:
+            x = x * body.embedding(midpoints(body.atoms, x.device))
+        return torch.cat([stream(x) for stream in body.streams], dim=2).mean(dim=1)
 
     def expectation(self, outputs: Tensor) -> Tensor:
         """Q-values from outputs [..., K]: logits over the support, or equally likely values."""

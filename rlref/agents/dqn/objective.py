@@ -1,22 +1,17 @@
-"""DQN's loss, for every combination of its switches."""
+"""DQN's loss, for every combination of its switches. A head gives K numbers for each action."""
 
 import copy
 
-import torch
 from torch import Tensor
 
-from rlref.agents.dqn import heads, munchausen
 from rlref.agents.dqn.network import QNetwork
 from rlref.agents.dqn.settings import DQNSettings
 from rlref.core import Batch
-from rlref.learning.objective import Loss, Objective, evaluating
-from rlref.maths.losses import masked, of_action
+from rlref.learning.objective import Loss, Objective
+from rlref.maths.losses import categorical_kl, huber, project_onto, quantile_huber
 
 PREDICTING, VALUING, CHOOSING = range(3)
-
-
-def _draw(batch: Batch, name: str, purpose: int) -> Tensor | None:
-    return getattr(batch, name)[purpose] if hasattr(batch, name) else None
+_NO_DRAWS = (None, None, None)
 
 
 class DQNObjective(Objective):
@@ -30,45 +25,60 @@ class DQNObjective(Objective):
         self.network, self.settings = network, settings
         self.target = copy.deepcopy(network.body).requires_grad_(False)
 
-    def reward(self, batch: Batch) -> Tensor:
-        """[B, 1], in units of the network's `reward_scale`."""
+    def forward(self, batch: Batch) -> Loss:
         network, settings = self.network, self.settings
-        reward = (batch.reward / network.reward_scale)[:, None]
-        if not settings.munchausen:
-            return reward
-        outputs = self.target(network.inputs(batch.obs), _draw(batch, "noise", VALUING))
-        numbers = settings.munchausen_tau, settings.munchausen_alpha, settings.munchausen_clip
-        q_values, legal = network.expectation(outputs), network.legal(batch.obs)
-        return reward + munchausen.bonus(q_values, batch.action, *numbers, legal)
+        with network.making_targets():
+            successor, reward = self.successor(batch), self.reward(batch)
+        noise = getattr(batch, "noise", _NO_DRAWS)[PREDICTING]
+        fractions = getattr(batch, "fractions", _NO_DRAWS)[PREDICTING]
+        outputs = network.body(network.inputs(batch.obs), noise, fractions)
+        prediction, discount = network.of_action(outputs, batch.action), batch.discount[:, None]
+
+        metrics = {"q": network.expectation(prediction).mean() * network.reward_scale}
+        if settings.head == "scalar":  # Mnih et al. 2015
+            error = (reward + discount * successor - prediction)[:, 0]
+            loss = error.square() if settings.loss == "squared" else huber(error)
+            priority = error.abs()
+        elif settings.head == "categorical":  # Bellemare et al. 2017
+            support, chances = network.support, successor.softmax(dim=1)
+            atoms = reward + discount * support
+            loss = priority = categorical_kl(project_onto(support, atoms, chances), prediction)
+            clipped = (atoms < support[0]) | (atoms > support[-1])
+            metrics["beyond_support"] = (chances * clipped).sum(dim=1).mean()
+        else:  # QR-DQN, or with fractions IQN (both Dabney et al. 2018)
+            target = reward + discount * successor
+            loss = priority = quantile_huber(prediction, target, fractions, settings.kappa)
+        return Loss((batch.weight * loss).mean(), metrics, priority)
 
     def successor(self, batch: Batch) -> Tensor:
         """The target network's output for the next action, [B, K]."""
         network, settings = self.network, self.settings
-        inputs, noise = network.inputs(batch.next_obs), _draw(batch, "noise", VALUING)
-        valued = chooser = self.target(inputs, noise, _draw(batch, "fractions", VALUING))
+        inputs, noise = network.inputs(batch.next_obs), getattr(batch, "noise", _NO_DRAWS)
+        fractions = getattr(batch, "fractions", _NO_DRAWS)[VALUING]
+        valued = chooser = self.target(inputs, noise[VALUING], fractions)
         if settings.double:  # one network chooses, and the other values (van Hasselt et al. 2016)
-            chooser = network.body(inputs, _draw(batch, "noise", CHOOSING))
+            chooser = network.body(inputs, noise[CHOOSING])
         elif settings.head == "implicit":  # a choice by the same fractions would favour lucky ones
-            chooser = self.target(inputs, noise)
-        q_values, legal = network.expectation(chooser), network.legal(batch.next_obs)
-        if settings.munchausen:
-            return munchausen.soft_value(valued, q_values, settings.munchausen_tau, legal)
-        return of_action(valued, masked(legal, q_values).argmax(dim=1))
+            chooser = self.target(inputs, noise[VALUING])
+        q_values = network.expectation(chooser)
+        if settings.munchausen:  # sum_a' pi(a'|s') (z(s', a') - tau ln pi(a'|s'))
+            log_policy = self._log_policy(batch.next_obs, q_values)
+            return (log_policy.exp() * (valued - settings.munchausen_tau * log_policy)).sum(dim=1)
+        return network.of_action(valued, network.masked(batch.next_obs, q_values).argmax(dim=1))
 
-    def forward(self, batch: Batch) -> Loss:
+    def reward(self, batch: Batch) -> Tensor:
+        """[B, 1], in units of `reward_scale`. Munchausen adds alpha clip(tau ln pi(a|s), l, 0)."""
         network, settings = self.network, self.settings
-        with torch.no_grad(), evaluating(network):
-            target = (self.successor(batch), self.reward(batch), batch.discount[:, None])
-        noise, fractions = (_draw(batch, name, PREDICTING) for name in ("noise", "fractions"))
-        outputs = network.body(network.inputs(batch.obs), noise, fractions)
-        prediction = of_action(outputs, batch.action)
+        reward = (batch.reward / network.reward_scale)[:, None]
+        if not settings.munchausen:
+            return reward
+        noise = getattr(batch, "noise", _NO_DRAWS)[VALUING]
+        q_values = network.expectation(self.target(network.inputs(batch.obs), noise))
+        taken = network.of_action(self._log_policy(batch.obs, q_values), batch.action)
+        bonus = (settings.munchausen_tau * taken).clamp(min=settings.munchausen_clip)
+        return reward + settings.munchausen_alpha * bonus
 
-        metrics = {"q": network.expectation(prediction).mean() * network.reward_scale}
-        if settings.head == "scalar":
-            loss, priority = heads.scalar(prediction, *target, squared=settings.loss == "squared")
-        elif settings.head == "categorical":
-            loss, priority = heads.categorical(prediction, *target, network.support)
-            metrics["beyond_support"] = heads.mass_beyond_support(*target, network.support)
-        else:
-            loss, priority = heads.quantile(prediction, *target, fractions, settings.kappa)
-        return Loss((batch.weight * loss).mean(), metrics, priority)
+    def _log_policy(self, obs: Tensor, q_values: Tensor) -> Tensor:
+        """Munchausen's ln softmax(q / tau), [B, A, 1] (Vieillard et al. 2020, eq. 2)."""
+        logits = self.network.masked(obs, q_values / self.settings.munchausen_tau)
+        return logits.log_softmax(dim=1)[:, :, None]

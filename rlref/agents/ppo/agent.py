@@ -1,23 +1,21 @@
 """Proximal policy optimisation (Schulman et al. 2017)."""
 
 import logging
-from collections.abc import Iterator
 
 import numpy as np
 from torch import Tensor
 
 from rlref.agents.ppo.network import ActorCritic
 from rlref.agents.ppo.objective import PPOObjective
-from rlref.agents.ppo.sequences import sequence_minibatches
 from rlref.agents.ppo.settings import PPOSettings
-from rlref.agents.rollout_agent import RolloutAgent, idle_steps
-from rlref.core import Batch, Extras, Feed, FramedRollout, State, Update
-from rlref.learning.graph import Graph
+from rlref.agents.rollout_agent import RolloutAgent
+from rlref.core import Batch, Extras, State, Transition
+from rlref.errors import refuse_if
+from rlref.learning.graph import Graph, Runtime
 from rlref.learning.objective import Objective, has_foreign_parts
-from rlref.learning.runtime import Runtime
 from rlref.maths.schedules import anneal
 from rlref.settings.schema import Settings
-from rlref.storage.stacks import stacked
+from rlref.storage.rollout import Rollout
 
 log = logging.getLogger(__name__)
 
@@ -31,9 +29,9 @@ class PPO(RolloutAgent):
 
     def __init__(self, network: ActorCritic, run: Settings, runtime: Runtime) -> None:
         super().__init__(network, run, runtime)
-        self._policy_graph = Graph(network, self._sample_actions, runtime, "the policy")
-        self._checks_first_ratio = has_foreign_parts(network)
+        self._policy = Graph(network, self._sample_actions, runtime, "the policy")
         self._recurrent_state = np.zeros((run.env.num_envs, network.state_size), np.float32)
+        self._checks_first_ratio = has_foreign_parts(network)
 
     def make_objective(self) -> Objective:
         return PPOObjective(self.network, self.settings)
@@ -43,79 +41,72 @@ class PPO(RolloutAgent):
         action = self.network.distribution.sample(outputs, batch.noise)
         return action, self.network.distribution.log_prob(outputs, action), value, *state
 
-    def act_on(self, feed: Feed, step: int) -> tuple[np.ndarray, Extras]:
-        count = len(feed.fields["obs"])
-        feed = feed.plus(noise=self.network.distribution.draw_noise(self._rng, count))
+    def act(self, obs: Tensor, step: int) -> tuple[np.ndarray, Extras]:
+        noise = self.network.distribution.draw_noise(self.runtime.rng, len(obs))
         memory = {"state": self._recurrent_state} if self.settings.recurrent else {}
-        action, log_prob, value, *state = self._ask(self._policy_graph, feed.plus(**memory), step)
+        action, log_prob, value, *state = self._policy.numpy(Batch(obs=obs, noise=noise, **memory))
         if state:
             [self._recurrent_state] = state
         extras = {"log_prob": log_prob, "value": value, **memory}
-        return action.reshape(count, *self.network.action_shape), extras
+        return action.reshape(len(action), *self.network.actions.shape), extras
 
-    def envs_restarted(self, envs: np.ndarray | slice) -> None:
-        if self.settings.recurrent:
-            self._recurrent_state[envs] = 0
+    def update(self, rollout: Rollout) -> None:
+        settings = self.settings
+        sequence_steps = settings.sequence_steps if settings.recurrent else None
+        with self.normalizing_inputs(rollout):
+            advantage, rollout.value_target = self.advantages(rollout, settings.gae_lambda)
+            if settings.normalize_advantages and len(real := rollout.real(advantage)) > 1:
+                advantage = (advantage - real.mean()) / (real.std(correction=0) + 1e-8)
+            rollout.advantage, rollout.old_log_prob = advantage, rollout.log_prob
+            if settings.recurrent:
+                self._mark_sequences(rollout)
+            self._anneal_clip(rollout.step)
 
-    def make_targets(self, rollout: FramedRollout) -> dict[str, Tensor]:
-        advantage, value_target = self._advantages_and_returns(rollout, self.settings.gae_lambda)
-        tensor, extras = self._runtime.tensor, rollout.extras
-        if self.settings.normalize_advantages and len(real := self._real(advantage, rollout)) > 1:
-            advantage = (advantage - real.mean()) / (real.std(correction=0) + 1e-8)
-        targets = {"old_log_prob": tensor(extras["log_prob"].flatten()), "advantage": advantage}
-        targets["value_target"] = value_target
-        if self.settings.recurrent:
-            restarts = np.roll(rollout.steps.reset, 1, axis=0)
-            restarts[0] = False  # the state that was kept for it is already cleared
-            targets["state"] = tensor(extras["state"].reshape(restarts.size, -1))
-            targets["restarts"] = tensor(restarts.ravel())
-            targets["weight"] = tensor(~idle_steps(rollout).ravel()).float()
-        return targets
+            for epoch in range(settings.epochs):
+                divergences = []
+                for batch in rollout.minibatches(settings.batch_size, sequence_steps):
+                    self.learner.step(batch)
+                    if settings.target_kl is not None or self._checks_first_ratio:
+                        divergences.append(self.learner.latest("approx_kl"))
+                if divergences and self._has_moved_too_far(epoch, divergences):
+                    break
 
-    def _successor_value(self, rollout: FramedRollout, steps: tuple[np.ndarray, ...]) -> Tensor:
-        """With the memory as the step left it, before any restart cleared it."""
-        if not self.settings.recurrent:
-            return super()._successor_value(rollout, steps)
-        tensor = self._runtime.tensor
-        obs = stacked(rollout.frames, tensor(rollout.steps.obs[steps]))
-        next_obs = stacked(rollout.next_frames, tensor(rollout.steps.next_obs[steps]))
-        *_, state = self.network(obs, tensor(rollout.extras["state"][steps]))
-        return self.network.value_given(next_obs, state)
+    def _anneal_clip(self, step: int) -> None:
+        if hasattr(self.objective, "clip"):
+            start, end = self.settings.clip, self.settings.clip * self.settings.clip_end_fraction
+            self.latest_metrics["train/clip"] = anneal(start, end, step, self.run.total_steps)
+            self.objective.clip.fill_(self.latest_metrics["train/clip"])
 
-    def _minibatches(self, idle: np.ndarray) -> Iterator[np.ndarray]:
-        if not self.settings.recurrent:
-            return super()._minibatches(idle)
-        sizes = self.settings.sequence_steps, self.settings.batch_size
-        return sequence_minibatches(idle.shape, *sizes, self._rng)
+    def _mark_sequences(self, rollout: Rollout) -> None:
+        """A sequence runs through restarts and idle steps, so the loss must know of them."""
+        num_envs = rollout.shape[1]
+        rollout.restarts = rollout.reset.roll(num_envs)
+        rollout.restarts[:num_envs] = False  # the state that was kept for it is already cleared
+        if hasattr(rollout, "idle"):
+            rollout.weight = (~rollout.idle).float()
 
-    def _epochs(self) -> Iterator[int]:
-        for epoch in range(self.settings.epochs):
-            before = self._learner.updates
-            yield epoch
-            if (limit := self.settings.target_kl) is not None:
-                self._latest["train/epochs"] = epoch + 1
-                if self._learner.take_watched() / (self._learner.updates - before) > limit:
-                    return
-
-    def _updates_from(self, rollout: Feed, idle: np.ndarray) -> Iterator[Update]:
-        start, end = self.settings.clip, self.settings.clip * self.settings.clip_end_fraction
-        if hasattr(self._objective, "clip"):
-            self._latest["train/clip"] = anneal(
-                start, end, rollout.step, self._run_settings.total_steps
+    def _has_moved_too_far(self, epoch: int, divergences: list[Tensor | None]) -> bool:
+        """From each minibatch's `approx_kl` in this epoch. It waits for the device."""
+        limit, known = self.settings.target_kl, [kl for kl in divergences if kl is not None]
+        if self._checks_first_ratio and epoch == 0 and known and known[0] > MAX_FIRST_KL:
+            self._checks_first_ratio = False
+            log.warning(
+                f"A rollout's first probability ratio is not 1 (approx_kl {known[0]:.1e}): the "
+                "torso gives other outputs in train mode than when it acts, as with Dropout or "
+                "BatchNorm. PPO takes that for a change of policy. LayerNorm is safe."
             )
-            self._objective.clip.fill_(self._latest["train/clip"])
-        updates = super()._updates_from(rollout, idle)
-        if self._checks_first_ratio:
-            before = self._learner.totals().get("approx_kl", 0.0)
-            yield next(updates)
-            if (kl := self._learner.totals().get("approx_kl", 0.0) - before) > MAX_FIRST_KL:
-                self._checks_first_ratio = False
-                log.warning(
-                    f"A rollout's first probability ratio is not 1 (approx_kl {kl:.1e}): the torso "
-                    "gives other outputs in train mode than when it acts, as with Dropout or "
-                    "BatchNorm. PPO takes that for a change of policy. LayerNorm is safe."
-                )
-        yield from updates
+        if limit is None:
+            return False
+        refuse_if(not known, "agent.target_kl needs an objective that has the metric approx_kl.")
+        self.latest_metrics["train/epochs"] = epoch + 1
+        return float(sum(known)) / len(known) > limit
+
+    def track(self, transition: Transition) -> None:
+        if self.settings.recurrent:
+            self._recurrent_state[transition.reset] = 0
+
+    def cut(self) -> None:
+        self._recurrent_state[:] = 0
 
     def state_dict(self) -> State:
         return super().state_dict() | (
@@ -124,4 +115,5 @@ class PPO(RolloutAgent):
 
     def load_state_dict(self, state: State) -> None:
         super().load_state_dict(state)
-        self._recurrent_state = np.array(state.get("memory", self._recurrent_state))
+        if self.settings.recurrent:
+            self._recurrent_state = np.array(state["memory"])

@@ -5,7 +5,6 @@ import torch
 from torch import Tensor, nn
 
 from rlref.agents.ppo.settings import PPOSettings
-from rlref.maths.losses import masked
 from rlref.networks.distributions import Categorical, Gaussian, RaggedCategorical
 from rlref.networks.layers import Hidden, Linear
 from rlref.networks.network import Network
@@ -32,7 +31,6 @@ class RecurrentTrunk(nn.Module):
 class ActorCritic(Network):
     def __init__(self, settings: PPOSettings, observations: Observations, actions: Actions) -> None:
         super().__init__(settings, observations, actions)
-        self.action_shape = actions.shape
         self.trunks = nn.ModuleList()
         for _ in range(1 if settings.shared else 2):
             torso, features = make_torso(observations, self.inputs.shape, settings)
@@ -42,11 +40,12 @@ class ActorCritic(Network):
             else:
                 hidden = Hidden(features, settings.hidden, settings)
                 self.trunks.append(nn.Sequential(torso, hidden))
+        self.feature_size = hidden.size
         self.distribution: Categorical | RaggedCategorical | Gaussian
         if actions.continuous:
             self.distribution = Gaussian(actions.size, settings.initial_std)
-        elif (settings.ragged_actions or observations.mask_size) and actions.ragged:
-            self.distribution = RaggedCategorical(actions.counts)  # an output for each mask value
+        elif actions.ragged:
+            self.distribution = RaggedCategorical(actions.counts)
         else:
             self.distribution = Categorical(actions.counts)
         # With both output layers at zero, policy and value ignore the input until the first update.
@@ -64,17 +63,26 @@ class ActorCritic(Network):
 
         A recurrent network takes sequences, as `MinGRU` does, and gives their last state too.
         """
+        x, states = self.inputs(obs), []
+        if self.state_size:
+            state = self.first_state(obs) if state is None else state
+            parts = zip(self.trunks, state.chunk(len(self.trunks), dim=1), strict=True)
+            features, own = zip(*(trunk(x, part, restarts) for trunk, part in parts), strict=True)
+            for_policy, for_value, states = features[0], features[-1], [torch.cat(own, dim=1)]
+        else:
+            for_policy = self.trunks[0](x)
+            for_value = self.trunks[1](x) if len(self.trunks) > 1 else for_policy
+        outputs = self.policy_output(for_policy).float()
+        if self.observations.mask_size:
+            outputs = self.masked(obs, outputs)
+        return outputs, self.value_output(for_value)[:, 0].float(), *states
+
+    def features(self, obs: Tensor) -> Tensor:
+        """The policy's. Those of a recurrent one are as at an episode's start."""
         x = self.inputs(obs)
         if not self.state_size:
-            return self._heads(obs, [trunk(x) for trunk in self.trunks])
-        state = x.new_zeros(len(obs), self.state_size) if state is None else state
-        parts = zip(self.trunks, state.chunk(len(self.trunks), dim=1), strict=True)
-        features, states = zip(*(trunk(x, own, restarts) for trunk, own in parts), strict=True)
-        return *self._heads(obs, list(features)), torch.cat(states, dim=1)
-
-    def _heads(self, obs: Tensor, features: list[Tensor]) -> tuple[Tensor, Tensor]:
-        outputs, value = self.policy_output(features[0]), self.value_output(features[-1])
-        return masked(self.legal(obs), outputs.float()), value[:, 0].float()
+            return self.trunks[0](x)
+        return self.trunks[0](x, self.first_state(obs).chunk(len(self.trunks), dim=1)[0], None)[0]
 
     def respond(
         self, obs: Tensor, state: Tensor, rngs: list[np.random.Generator] | None = None
@@ -82,7 +90,7 @@ class ActorCritic(Network):
         if self.state_size:
             outputs, _, state = self(obs, state)
         else:  # the value is not needed
-            outputs = masked(self.legal(obs), self.policy_output(self.trunks[0](self.inputs(obs))))
+            outputs = self.masked(obs, self.policy_output(self.features(obs)))
         if rngs is None:
             return self.distribution.mode(outputs), state
         noise = np.concatenate([self.distribution.draw_noise(rng, 1) for rng in rngs])

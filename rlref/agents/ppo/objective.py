@@ -7,13 +7,13 @@ from rlref.agents.ppo.network import ActorCritic
 from rlref.agents.ppo.settings import PPOSettings
 from rlref.core import Batch
 from rlref.learning.objective import Loss, Objective
-from rlref.maths.losses import clipped_surrogate
 
 
 class PPOObjective(Objective):
     """The batch has `obs`, `action` [B, D], `old_log_prob`, `advantage` and `value_target`.
 
-    A recurrent policy's is sequence after sequence, and adds `state`, `restarts` and `weight`.
+    A recurrent policy's is sequence after sequence, and adds `state` and `restarts`; and, where
+    envs idle at a restart, a `weight` that is 0 there.
     """
 
     clip: Tensor  # follows its schedule
@@ -31,22 +31,21 @@ class PPOObjective(Objective):
         return self.network(batch.obs, first_states, batch.restarts)[:2]
 
     def forward(self, batch: Batch) -> Loss:
-        def mean(values: Tensor) -> Tensor:
-            return (values * batch.weight if hasattr(batch, "weight") else values).mean()
-
         distribution, settings = self.network.distribution, self.settings
         outputs, value = self.predict(batch)
         log_ratio = distribution.log_prob(outputs, batch.action) - batch.old_log_prob
         ratio = log_ratio.exp()
-        policy_loss = mean(clipped_surrogate(ratio, batch.advantage, self.clip))
-        value_loss = mean((value - batch.value_target).square())
-        entropy = mean(distribution.entropy(outputs))
-        total = policy_loss + settings.value_weight * value_loss - settings.entropy_weight * entropy
-        metrics = {
-            "policy_loss": policy_loss,
-            "value_loss": value_loss,
-            "entropy": entropy,
-            "approx_kl": mean(ratio - 1 - log_ratio),
-            "clip_fraction": mean(((ratio - 1).abs() > self.clip).float()),
+        # Schulman et al. 2017, eq. 7 and 9.
+        clipped = ratio.clamp(1 - self.clip, 1 + self.clip)
+        terms = {
+            "policy_loss": -torch.minimum(ratio * batch.advantage, clipped * batch.advantage),
+            "value_loss": (value - batch.value_target).square(),
+            "entropy": distribution.entropy(outputs),
+            "approx_kl": ratio - 1 - log_ratio,
+            "clip_fraction": ((ratio - 1).abs() > self.clip).float(),
         }
-        return Loss(total, metrics)
+        if hasattr(batch, "weight"):
+            terms = {name: term * batch.weight for name, term in terms.items()}
+        means = {name: term.mean() for name, term in terms.items()}
+        total = means["policy_loss"] + settings.value_weight * means["value_loss"]
+        return Loss(total - settings.entropy_weight * means["entropy"], means)

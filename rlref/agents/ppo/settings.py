@@ -33,7 +33,6 @@ class PPOSettings(AgentSettings):
     initial_std: float = key(
         0.6, "Spread of Box actions at first; the bounds are +-1.", above=0, box_actions=True
     )
-    ragged_actions = True
     recurrent: bool = key(False, "Give policy and value a memory of the episode.")
     memory_size: int = key(64, "Numbers in the memory of each.", low=1, needs=_RECURRENT)
     sequence_steps: int = key(
@@ -46,10 +45,6 @@ class PPOSettings(AgentSettings):
     @property
     def passes(self) -> int:
         return self.epochs
-
-    @property
-    def watched_metric(self) -> str | None:
-        return None if self.target_kl is None else "approx_kl"
 
     @property
     def state_size(self) -> int:

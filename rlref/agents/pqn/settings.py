@@ -2,14 +2,13 @@
 
 from dataclasses import dataclass, field
 
-from rlref.agents.epsilon import EpsilonSettings
-from rlref.settings.schema import AgentSettings, key
+from rlref import AgentSettings, EpsilonSettings, key
 
 
 @dataclass(frozen=True)
 class PQNSettings(AgentSettings):
-    agent_class = "rlref.agents.pqn.agent:PQN"
-    network_class = "rlref.agents.pqn.network:NormalizedQNetwork"
+    agent_class = f"{__package__}.agent:PQN"
+    network_class = f"{__package__}.network:NormalizedQNetwork"
     storage_kind = "rollout"
 
     epochs: int = key(4, "Passes over each rollout.", low=1)

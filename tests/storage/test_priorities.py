@@ -1,61 +1,55 @@
 import numpy as np
 import pytest
+import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rlref.storage.samplers import PrioritizedSampler, SumTree, UniformSampler
+from rlref.storage.priorities import Priorities, SumTree
 
 
-def sampler_with(priorities, alpha=0.5, beta=(1.0, 1.0), capacity=500):
-    sampler = PrioritizedSampler(capacity, alpha, beta, total_steps=1000)
-    sampler.admit(range(len(priorities)))
-    sampler.prioritize(np.arange(len(priorities)), np.array(priorities, np.float32))
-    return sampler
+def with_priorities(values, alpha=0.5):
+    priorities = Priorities(500, alpha)
+    priorities.admit(range(len(values)))
+    priorities.take(np.arange(len(values)), torch.tensor(values).float())
+    priorities.settle()
+    return priorities
 
 
-def draw(sampler, steps, count=3000, step=0):
-    drawn, weight = sampler.sample(steps, count, step, np.random.default_rng(0))
-    return np.bincount(drawn - steps.start, minlength=len(steps)) / count, drawn, weight
+def draw(priorities, size):
+    drawn, weight = priorities.draw((np.arange(3000) + 0.5) / 3000, beta=1)
+    return np.bincount(drawn, minlength=size) / 3000, drawn, weight
 
 
 def test_priorities_1_and_4():
-    frequency, drawn, weight = draw(sampler_with([1, 4]), range(2))
+    frequency, drawn, weight = draw(with_priorities([1, 4]), 2)
     assert frequency == pytest.approx([1 / 3, 2 / 3], abs=1e-3)
     assert (set(weight[drawn == 0]), set(weight[drawn == 1])) == ({1}, {0.5})
 
 
-@pytest.mark.parametrize(("step", "beta"), [(0, 0.4), (500, 0.7), (1000, 1), (2000, 1)])
-def test_beta_anneals_over_the_whole_run(step, beta):
-    sampler = sampler_with([1, 4], beta=(0.4, 1.0))
-    assert draw(sampler, range(2), step=step)[2].min() == pytest.approx(0.5**beta)
-    assert sampler.metrics(step) == {"train/beta": pytest.approx(beta)}
-
-
 def test_alpha_0_is_uniform():
-    frequency, _, weight = draw(sampler_with([0, 4, 900], alpha=0), range(3))
+    frequency, _, weight = draw(with_priorities([0, 4, 900], alpha=0), 3)
     assert frequency == pytest.approx([1 / 3] * 3, abs=1e-3) and (weight == 1).all()
 
 
 def test_a_new_step_gets_the_largest_priority_with_alpha_applied_once():
-    sampler = sampler_with([1, 16])
-    sampler.admit(range(2, 3))
-    assert draw(sampler, range(3))[0] == pytest.approx([1 / 9, 4 / 9, 4 / 9], abs=1e-3)
+    priorities = with_priorities([1, 16])
+    priorities.admit(range(2, 3))
+    assert draw(priorities, 3)[0] == pytest.approx([1 / 9, 4 / 9, 4 / 9], abs=1e-3)
 
 
 @pytest.mark.parametrize("newest", [0, 1e30])
 def test_extreme_priorities_give_valid_steps_and_finite_weights(newest):
-    _, drawn, weight = draw(sampler_with([0] * 99 + [newest], alpha=1), range(100))
+    _, drawn, weight = draw(with_priorities([0] * 99 + [newest], alpha=1), 100)
     assert set(drawn) == ({99} if newest else set(range(100)))
     assert (weight == 1).all()
 
 
-@pytest.mark.parametrize("prioritized", [False, True])
-def test_only_the_steps_that_are_held_are_drawn_after_a_wrap(prioritized):
-    sampler = PrioritizedSampler(8, 0.5, (1, 1), 1000) if prioritized else UniformSampler()
-    sampler.admit(range(8))
-    sampler.evict(range(6))
-    sampler.admit(range(8, 11))
-    assert draw(sampler, range(6, 11))[0] == pytest.approx([0.2] * 5, abs=0.03)
+def test_only_the_steps_that_are_held_are_drawn_after_a_wrap():
+    priorities = Priorities(8, 0.5)
+    priorities.admit(range(8))
+    priorities.evict(range(6))
+    priorities.admit(range(8, 11))
+    assert draw(priorities, 8)[0] == pytest.approx([0.2] * 3 + [0] * 3 + [0.2] * 2)
 
 
 def test_a_part_filled_tree_gives_a_filled_slot_at_both_ends():
