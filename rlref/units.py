@@ -1,7 +1,6 @@
 """Sizes, counts and durations as people read and type them. 1 kB is 1,000 bytes."""
 
 import re
-from collections.abc import Iterator
 
 _PREFIXES = "kMGT"
 
@@ -31,10 +30,3 @@ def format_seconds(seconds: float) -> str:
     if minutes >= 60:
         return f"{minutes // 60} h {minutes % 60:02d} min"
     return f"{minutes} min {rest:02d} s" if minutes else f"{rest} s"
-
-
-def round_numbers_below(number: int, least: int = 1) -> Iterator[int]:
-    """Round numbers, each about a fifth below the last."""
-    while (number := number * 85 // 100) >= least:
-        unit = 10 ** max(0, len(str(number)) - 2)
-        yield (number := number // unit * unit)

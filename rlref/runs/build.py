@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from rlref.agents.agent import Agent
-from rlref.core import Logger
+from rlref.core import Logger, Storage
 from rlref.envs.groups import EnvGroups
 from rlref.errors import RlrefError, refuse_if
 from rlref.learning.graph import Runtime
@@ -91,8 +91,9 @@ def make_trainer(spec: RunSpec, runtime: Runtime, logger: Logger) -> Trainer:
     sees_steps = any(getattr(kind, hook) is not getattr(built_in, hook) for hook in hooks)
     if isinstance(envs, EnvGroups) and (sees_steps or agent.network.state_size):
         envs.step_as_one()
-    make_storage = import_object(settings.storage.storage_class, "storage_class")
-    storage = make_storage(
-        settings, envs.observations, envs.actions, spec.probed_frame_bytes, runtime
-    )
-    return Trainer(agent, envs, storage, logger)
+    return Trainer(agent, envs, make_storage(spec, runtime), logger)
+
+
+def make_storage(spec: RunSpec, runtime: Runtime) -> Storage:
+    kind, envs = import_object(spec.settings.storage.storage_class, "storage_class"), spec.envs
+    return kind(spec.settings, envs.observations, envs.actions, spec.probed_frame_bytes, runtime)

@@ -4,8 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from rlref.errors import refuse_if
-from rlref.settings.schema import Auto, Flat, Needs, Settings, StorageSettings, key
-from rlref.units import round_numbers_below
+from rlref.settings.schema import Auto, Needs, Settings, StorageSettings, key
 
 _PRIORITIZED = Needs("storage.prioritized=true", lambda s: s["storage.prioritized"])
 
@@ -48,16 +47,6 @@ class ReplaySettings(StorageSettings):
     def planned_updates(self, run: Settings) -> float:
         return (run.total_steps - self.warmup_steps) / self.steps_per_update
 
-    def smaller(self, run: Settings, planned_bytes: int) -> list[list[Flat]]:
-        can_compress = (
-            run.env.suite != "vector" and not self.compress and self.on_device is not True
-        )
-        return [
-            [{"storage.capacity": steps} for steps in round_numbers_below(self.capacity)],
-            [{"storage.max_bytes": size} for size in round_numbers_below(planned_bytes)],
-            [{"storage.compress": True}] * can_compress,
-        ]
-
     def switches(self) -> list[str]:
         return ["prioritized"] * self.prioritized + [f"{self.n_step}-step"] * (self.n_step > 1)
 
@@ -94,14 +83,6 @@ class RolloutSettings(StorageSettings):
             f"agent.batch_size={run.agent.batch_size} exceeds the rollout's {steps} steps "
             "(storage.rollout_steps x env.num_envs). Lower it, or raise one of those.",
         )
-
-    def smaller(self, run: Settings, planned_bytes: int) -> list[list[Flat]]:
-        ladder: list[Flat] = []
-        for steps in round_numbers_below(self.rollout_steps):
-            ladder.append({"storage.rollout_steps": steps})
-            if (samples := steps * run.env.num_envs) < run.agent.batch_size:
-                ladder[-1]["agent.batch_size"] = samples
-        return [ladder]
 
     def planned_updates(self, run: Settings) -> float:
         return run.total_steps * run.agent.passes / run.agent.batch_size

@@ -61,8 +61,10 @@ def test_a_whole_run_keeps_to_its_device(words):
 def test_an_update_never_waits_for_the_device():
     with OneDevice() as mode:
         agent = trainer_for("agent=rainbow", device="meta").agent
+        batch = random_batch()
+        vars(batch).update({n: x.to("meta") for n, x in vars(batch).items() if n != "step"})
         before = mode.waits
-        agent.update(random_batch())
+        agent.update(batch)
         assert mode.waits == before
 
 

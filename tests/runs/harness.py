@@ -102,7 +102,6 @@ def last_state(run_dir):
     with np.load(checkpoints(run_dir)[-1], allow_pickle=False) as saved:
         arrays = {name: saved[name] for name in saved.files if name.startswith("state/")}
         state = json.loads(saved["state.json"])["state"]["trainer"]
-    state["storage"].pop("extras", None)  # an empty rollout may have empty columns, or none yet
     return {name: array for name, array in arrays.items() if array.size}, state
 
 
