@@ -2,7 +2,7 @@
 
 from contextlib import closing
 from time import monotonic
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import gymnasium as gym
 import numpy as np
@@ -100,6 +100,12 @@ class Trial(InProcess):
             self._inspector = Inspector(env, maker.settings.info_keys, budget)
             super().__init__([maker.wrap(self._inspector)], maker)
 
+    def _blame(self, *failure: Any) -> NoReturn:
+        try:
+            super()._blame(*failure)
+        except BrokenContract as error:
+            raise error.at(f"random play, near step {self._inspector.steps}") from None
+
     def check(self, evaluates_meanwhile: bool = False) -> tuple[list[Finding], bool]:
         """Plays at random, and closes. Raises if what it finds rules training out.
 
@@ -110,7 +116,6 @@ class Trial(InProcess):
             spaces = self.actions.space, self.observations.layout
             doubt, alone = copies.compare(self, seen, evaluates_meanwhile)
         if self.maker.settings.eval_kwargs:
-            self.maker.check_eval_kwargs()
             evaluation = self.maker.for_evaluation()
             with closing(InProcess([evaluation.make()], evaluation)) as other:
                 refuse_if(
@@ -125,15 +130,12 @@ class Trial(InProcess):
         inspector, budget, settings = self._inspector, self._budget, self.maker.settings
         deadline, ended = monotonic() + budget.seconds, False
         seen: copies.Trace = []
-        try:
-            for obs, outcome in copies.random_play(self):
-                seen.append(copies.digest(obs, outcome))
-                ended = ended or outcome.terminated[0] or outcome.truncated[0]
-                enough = min(budget.steps, budget.steps_if_it_ends) if ended else budget.steps
-                if len(seen) >= enough or monotonic() > deadline:
-                    break
-        except BrokenContract as error:
-            raise error.at(f"random play, near step {inspector.steps}") from None
+        for obs, outcome in copies.random_play(self):
+            seen.append(copies.digest(obs, outcome))
+            ended = ended or outcome.terminated[0] or outcome.truncated[0]
+            enough = min(budget.steps, budget.steps_if_it_ends) if ended else budget.steps
+            if len(seen) >= enough or monotonic() > deadline:
+                break
         refuse_if(
             settings.episodic_life and "lives" not in inspector.seen_keys,
             "env.episodic_life would have no effect: the env's info has no 'lives'.",

@@ -1,6 +1,6 @@
 """What an env must offer, and the message for each way of falling short.
 
-It is a `gymnasium.Env` with both spaces. `reset(seed, options)` returns (obs, info), and
+It is a new `gymnasium.Env` with both spaces. `reset(seed, options)` returns (obs, info), and
 `step(action)` returns (obs, reward, terminated, truncated, info): an observation of its space's
 shape, one number for each of the next three, and a dict.
 
@@ -37,6 +37,22 @@ def check_class(kind: type) -> None:
     if hasattr(kind, "step"):
         remedy = f"Port it: reset(seed, options) must return (obs, info), and {STEP_FORM}."
     raise RlrefError(f"{kind.__name__} does not subclass gymnasium.Env. {remedy}")
+
+
+def check_kind(env: Any, batched: bool | str) -> None:
+    if not isinstance(env, gym.vector.VectorEnv):
+        if batched is True:
+            raise RlrefError(
+                f"A vector env is needed (env.batched=true), and a {type(env).__name__} was "
+                "made. Name a VectorEnv, a function that returns one, or an id that has one."
+            )
+    elif batched is False:
+        raise RlrefError("This run has single envs (env.batched=false), but a vector env was made.")
+    elif getattr(env.unwrapped, "closed", False):
+        raise RlrefError(
+            "The factory returns the same vector env every time, and rlref needs several. Make "
+            'it inside the factory: env_factory=lambda: gym.make_vec("CartPole-v1", 256).'
+        )
 
 
 def check_spaces(env: Any) -> None:

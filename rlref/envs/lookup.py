@@ -5,7 +5,6 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import partial
 from types import ModuleType
 from typing import Any, NamedTuple
 
@@ -33,11 +32,8 @@ _ATARI_KEYS = {
 class Source(NamedTuple):
     make: EnvFactory  # takes the keyword arguments
     constructor: Any  # what receives them in the end
-    defaults: dict[str, Any]  # what it receives besides
-
-    @classmethod
-    def of(cls, constructor: Any, defaults: dict[str, Any]) -> "Source":
-        return cls(partial(constructor, **defaults), constructor, defaults)
+    defaults: dict[str, Any]  # those of them that the name stands for
+    limit_frames: int | None = None  # the time limit that it comes with
 
 
 def find_source(settings: EnvSettings) -> Source:
@@ -58,7 +54,7 @@ def find_source(settings: EnvSettings) -> Source:
     )
     if isinstance(found, type):
         check_class(found)
-    return Source.of(found, {})
+    return Source(found, found, {})
 
 
 def _atari_source(settings: EnvSettings) -> Source:
@@ -75,7 +71,7 @@ def _atari_source(settings: EnvSettings) -> Source:
         "repeat_action_probability": settings.sticky_action_prob,
         "max_num_frames_per_episode": ATARI_MAX_FRAMES,
     }
-    return Source.of(AtariEnv, defaults)
+    return Source(AtariEnv, AtariEnv, defaults, ATARI_MAX_FRAMES)
 
 
 def _registered_source(spec: EnvSpec, settings: EnvSettings) -> Source:
@@ -92,20 +88,19 @@ def _registered_source(spec: EnvSpec, settings: EnvSettings) -> Source:
         limit = None if settings.max_episode_steps is None else -1  # the stack has the run's own
         with needing_packages():
             # Inside the spec, the arguments cannot clash with those of gym.make itself.
-            return gym.make(replace(spec, kwargs=spec.kwargs | kwargs), limit, True)
+            return gym.make(replace(spec, kwargs=kwargs), limit, True)
 
     as_vector = spec.vector_entry_point and (settings.batched is True or not spec.entry_point)
     entry = spec.vector_entry_point if as_vector else spec.entry_point
     with needing_packages():
-        constructor = load_env_creator(entry) if isinstance(entry, str) else entry
-    if as_vector:  # as gym.make_vec passes the limit
-        limit = {"max_episode_steps": spec.max_episode_steps} if spec.max_episode_steps else {}
-        return Source.of(constructor, limit | spec.kwargs)
-    if isinstance(constructor, type):
+        constructor: Any = load_env_creator(entry) if isinstance(entry, str) else entry
+    defaults, limit = spec.kwargs, spec.max_episode_steps
+    if as_vector and limit is not None:  # as gym.make_vec passes it
+        defaults = {"max_episode_steps": limit} | defaults
+    elif isinstance(constructor, type):
         check_class(constructor)
-        if issubclass(constructor, gym.vector.VectorEnv):
-            return Source.of(constructor, spec.kwargs)
-    return Source(make, constructor, spec.kwargs)
+        as_vector = as_vector or issubclass(constructor, gym.vector.VectorEnv)
+    return Source(constructor if as_vector else make, constructor, defaults, limit)
 
 
 def registered_spec(env_id: str) -> EnvSpec | None:

@@ -15,13 +15,13 @@ import gymnasium as gym
 from rlref.envs import contract, scores, wrappers
 from rlref.envs.batched import Batched
 from rlref.envs.first_env import FirstEnv
-from rlref.envs.lookup import ATARI_MAX_FRAMES, EnvFactory, Source, find_source, registered_spec
+from rlref.envs.lookup import EnvFactory, Source, find_source
 from rlref.envs.masks import Masked
 from rlref.envs.stacking import ObservationStack
 from rlref.envs.wrappers import Env
 from rlref.errors import RlrefError, did_you_mean, refuse_if
 from rlref.plugins import folder_on_import, import_subclass
-from rlref.settings.schema import FROM_PYTHON, EnvSettings
+from rlref.settings.schema import EnvSettings
 from rlref.settings.trust import require_trusted_env
 from rlref.spaces import Actions, Observations, image_layout, is_pixels, require_modest_observation
 
@@ -100,8 +100,14 @@ class EnvMaker:
 
     def build(self, num_envs: int = 1, render_mode: str | None = None) -> Built:
         """Runs the user's code. A vector env has `num_envs`, if that can be asked of it."""
-        settings, source = self.settings, self._source()
-        kwargs = self._arguments(source, num_envs, "env.kwargs", render_mode)
+        settings, source = self.settings, self.source()
+        kwargs = source.defaults | settings.kwargs
+        if render_mode is not None:
+            kwargs["render_mode"] = render_mode
+        if settings.batched is True and self.size_parameter():
+            kwargs["num_envs"] = num_envs
+        key = "env.eval_kwargs" if self.raw_rewards and settings.eval_kwargs else "env.kwargs"
+        _check_arguments(source.constructor, kwargs, key)
 
         def construct() -> Any:
             return source.make(**deepcopy(kwargs))  # or the envs would share a list among them
@@ -111,14 +117,9 @@ class EnvMaker:
             env = construct()
             contract.check_class(type(env))
             with closing_on_error(env):
+                contract.check_kind(env, settings.batched)
                 if isinstance(env, gym.vector.VectorEnv):
-                    self._check_vector(env)
                     return Built(env, os.getcwd())
-                refuse_if(
-                    settings.batched is True,
-                    f"A vector env is needed (env.batched=true), and a {type(env).__name__} was "
-                    "made. Name a VectorEnv, a function that returns one, or an id that has one.",
-                )
                 kind = type(env.unwrapped)
                 if kind.__name__ in _KEEP_THEIR_WORLD or kind.__module__ == "minatar.gym":
                     env = _renewing_its_world(env, construct)
@@ -126,17 +127,6 @@ class EnvMaker:
                     env = wrapper(env)
                 contract.check_spaces(env)
                 return Built(env, os.getcwd())
-
-    def _check_vector(self, vector: Any) -> None:
-        refuse_if(
-            self.settings.batched is False,
-            "This run has single envs (env.batched=false), but a vector env was made for it.",
-        )
-        refuse_if(
-            getattr(vector.unwrapped, "closed", False),
-            "The factory returns the same vector env every time, and rlref needs several. Make "
-            'it inside the factory: env_factory=lambda: gym.make_vec("CartPole-v1", 256).',
-        )
 
     def make_batched(self, num_envs: int, built: Built | None = None) -> Batched:
         built = built or self.build(num_envs)
@@ -182,45 +172,23 @@ class EnvMaker:
         space = wrappers.kept_keys(env.observation_space, self.settings.obs_keys)
         return env.action_space, Observations(space).layout
 
-    def _source(self) -> Source:
+    def source(self) -> Source:
+        """Imports the env's module."""
         for name, value in _QUIET_PYGAME.items():
             os.environ.setdefault(name, value)
         if not self.trusted:
             require_trusted_env(self.settings, has_factory=self.factory is not None)
-        return find_source(self.settings) if self.factory is None else Source.of(self.factory, {})
-
-    def registered_limit(self) -> int | None:
-        """In frames: the time limit that the env's game or id comes with."""
-        if self.settings.game is not None:
-            return ATARI_MAX_FRAMES
-        if self.factory is not None or self.settings.id == FROM_PYTHON:
-            return None
-        if not self.trusted:
-            require_trusted_env(self.settings, has_factory=False)
-        spec = registered_spec(str(self.settings.id))
-        return spec.max_episode_steps if spec else None
+        if self.factory is not None:
+            return Source(self.factory, self.factory, {})
+        return find_source(self.settings)
 
     def size_parameter(self) -> inspect.Parameter | None:
-        """`num_envs`, if the env's constructor takes it and nothing else fills it in."""
-        if "num_envs" in self.settings.kwargs:
-            return None
-        source = self._source()
+        """`num_envs`, if the env's constructor takes it and `env.kwargs` do not fill it in."""
+        source = self.source()
         parameter = inspect.signature(source.constructor).parameters.get("num_envs")
-        if parameter and "num_envs" in source.defaults:
-            return parameter.replace(default=source.defaults["num_envs"])
-        return parameter
-
-    def _arguments(
-        self, source: Source, num_envs: int, key: str, render_mode: str | None = None
-    ) -> dict[str, Any]:
-        kwargs = self.settings.kwargs | ({"render_mode": render_mode} if render_mode else {})
-        if self.settings.batched is True and self.size_parameter():
-            kwargs["num_envs"] = num_envs
-        _check_arguments(source.constructor, source.defaults | kwargs, key)
-        return kwargs
-
-    def check_eval_kwargs(self) -> None:
-        self.for_evaluation()._arguments(self._source(), 1, "env.eval_kwargs")
+        if parameter is None or "num_envs" in self.settings.kwargs:
+            return None
+        return parameter.replace(default=source.defaults.get("num_envs", parameter.default))
 
     def wrap(self, env: Env) -> Env:
         settings = self.settings
@@ -242,7 +210,7 @@ class EnvMaker:
             shape = env.observation_space.shape or ()
             raw_size = shape[1:] if image_layout(env.observation_space) == "chw" else shape[:2]
             env = wrappers.Frames(env, settings.grayscale, self.image_size(raw_size))
-            env = wrappers.FrameStack(env, settings.frame_stack)
+            env = ObservationStack(env, settings.frame_stack, pixels=True)
         elif settings.frame_stack > 1:
             [width] = Observations(env.observation_space).shape
             require_modest_observation(settings.frame_stack * width, stacked=True)

@@ -53,6 +53,7 @@ class Envs:
         # A user's vector env takes a seed only for all its envs at once, so it never gets another.
         period = None if isinstance(simulator, Batched) else reseed_steps
         self._journal = Journal(self.num_envs, self.actions, seed, period, first_env)
+        self._has_floats = not isinstance(simulator, NativeAtari)  # its points are whole numbers
         self._scores = np.zeros(self.num_envs)
         self.lengths = np.zeros(self.num_envs, np.int64)
         self._tally = Tally(self.num_envs, settings.info_keys)
@@ -84,23 +85,16 @@ class Envs:
         self._journal.record_step(self._action, outcome)
         self._scores += outcome.reward if outcome.raw_reward is None else outcome.raw_reward
         self.lengths += ~outcome.numbers[IDLE] if IDLE in outcome.numbers else 1
-        self._require_finite(outcome.obs, outcome.reward)
+        if self._has_floats:
+            self._require_finite(outcome.obs, outcome.reward)
         if outcome.numbers:
             self._tally.add(outcome.numbers)
 
         reward = np.sign(outcome.reward) if self._settings.clip_rewards else outcome.reward
         terminated, truncated = outcome.terminated | outcome.life_lost, outcome.truncated
         reset = outcome.terminated | truncated
-        transition = Transition(
-            self.obs,
-            self._action,
-            reward,
-            outcome.obs,
-            terminated,
-            truncated,
-            reset,
-            outcome.numbers,
-        )
+        flags, info = (terminated, truncated, reset), outcome.numbers or {}
+        transition = Transition(self.obs, self._action, reward, outcome.obs, *flags, info)
         self.obs, episodes = outcome.obs, []
         if ended := reset.nonzero()[0].tolist():
             over = [env for env in ended if outcome.continues is None or not outcome.continues[env]]

@@ -223,26 +223,3 @@ class Frames(gym.ObservationWrapper[Any, Any, Any]):
             width_height = self._size[::-1]
             planes = [cv2.resize(p, width_height, interpolation=cv2.INTER_AREA) for p in planes]
         return np.stack(planes)
-
-
-class FrameStack(Wrapper):
-    """The last frames along the channel axis, oldest first. Zeros pad the start of a game."""
-
-    def __init__(self, env: Env, frames: int) -> None:
-        super().__init__(env)
-        channels, *size = env.observation_space.shape or ()
-        self._stack = np.zeros((frames * channels, *size), np.uint8)
-        self.observation_space = Box(0, 255, self._stack.shape, np.uint8)
-
-    def _push(self, frame: np.ndarray) -> np.ndarray:
-        self._stack = np.concatenate([self._stack[len(frame) :], frame])
-        return self._stack
-
-    def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[Any, Info]:
-        frame, info = self.env.reset(seed=seed, options=options)
-        self._stack = np.zeros_like(self._stack)
-        return self._push(frame), info
-
-    def step(self, action: Any) -> Step:
-        frame, reward, terminated, truncated, info = self.env.step(action)
-        return self._push(frame), reward, terminated, truncated, info

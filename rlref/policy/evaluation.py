@@ -59,7 +59,7 @@ def evaluation_env(maker: EnvMaker, cap: int | None) -> tuple[EnvMaker, int]:
     if settings.max_episode_steps is not None:
         cap = cap or settings.max_episode_steps
         return maker.but(max_episode_steps=cap), cap
-    if (limit_frames := maker.registered_limit()) is None:
+    if (limit_frames := maker.source().limit_frames) is None:
         return maker, cap or DEFAULT_CAP_STEPS
     limit = -(-limit_frames // settings.frame_skip)
     return maker, min(cap or limit, limit)

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator
 from dataclasses import fields, replace
-from functools import reduce
+from functools import partial, reduce
 from math import inf
 from typing import Any
 
@@ -25,9 +25,9 @@ LARGE_SPACE = 50_000
 def refusal(planner: Planner, settings: Settings) -> RlrefError:
     plan = planner.plan(settings)
     (name, allowed, needed), load = plan.tightest, plan.tightest.load
-    reset = min(_resets(settings), key=lambda change: _load(planner, _changed(settings, change)))
+    reset = min(_resets(settings), key=lambda change: _load(planner, settings, change))
     causes = _large_spaces(planner, settings)
-    if _load(planner, _changed(settings, reset)) <= max(load / 10, 0 if causes else 1):
+    if _load(planner, settings, reset) <= max(load / 10, 0 if causes else 1):
         causes += [_override(key, _value(settings, key)) for key in reset]
     remedies = _remedies(planner, settings, plan.storage.nbytes, reset)
     no_remedy = "It takes a higher limit" + (", or less of that." if causes else ".")
@@ -65,31 +65,27 @@ def _large_spaces(planner: Planner, settings: Settings) -> list[str]:
 
 
 def _remedies(planner: Planner, settings: Settings, storage_bytes: int, reset: Flat) -> list[Flat]:
-    def fitting(*remedies: Flat) -> list[Flat]:
-        return [one for one in remedies if _fits(planner, _changed(settings, one))]
-
-    def shrunk(sizes: Flat, besides: Flat) -> Flat:
-        return _shrunk_to_fit(planner, _changed(settings, besides), sizes) | besides
-
-    is_rollout = settings.storage.waits_for_learning
-    length = "storage.rollout_steps" if is_rollout else "storage.capacity"
-    store, batch = (
-        {length: _value(settings, length)},
-        {"agent.batch_size": settings.agent.batch_size},
-    )
+    """Single changes if any will do; else the cause put right; else a smaller storage and batch."""
+    shrunk = partial(_shrunk_to_fit, planner, settings)
+    batch = {"agent.batch_size": settings.agent.batch_size}
+    if is_rollout := settings.storage.waits_for_learning:
+        store = {"storage.rollout_steps": _value(settings, "storage.rollout_steps")}
+        single = [shrunk(store)]
+    else:
+        store = {"storage.capacity": _value(settings, "storage.capacity")}
+        single = [shrunk(store), shrunk({"storage.max_bytes": storage_bytes})]
+        single += [{"storage.compress": True}] if planner.envs.observations.pixels else []
     # Smaller minibatches are more updates, for which `auto` might start the compiler.
-    eager = {"compile": False} if is_rollout and not settings.compile else {}
-    simple = [shrunk(store, {})]
-    if not is_rollout:
-        simple.append(shrunk({"storage.max_bytes": storage_bytes}, {}))
-    if not is_rollout and settings.env.suite != "vector":
-        simple.append({"storage.compress": True})
-    simple += shrunk(batch, eager), {"storage.on_device": False}
-    simple += {"compile": False}, {"checkpoint.keep": 1}
+    eager = {"compile": False} if is_rollout or settings.compile else {}
+    single += [shrunk(batch) | ({} if settings.compile else eager), {"storage.on_device": False}]
+    single += [{"compile": False}, {"checkpoint.keep": 1}]
     if "env.num_envs" in reset:
-        reset = shrunk({"env.num_envs": min(settings.env.num_envs, MOST_ENVS)}, {})
-    without_compiler = {"compile": False} if settings.compile else eager
-    return fitting(*simple) or fitting(reset) or fitting(shrunk(store | batch, without_compiler))
+        reset = shrunk({"env.num_envs": min(settings.env.num_envs, MOST_ENVS)})
+    both = _shrunk_to_fit(planner, _changed(settings, eager), store | batch) | eager
+    for remedies in (single, [reset], [both]):
+        if fitting := [x for x in remedies if _load(planner, settings, x, check=True) <= MAX_LOAD]:
+            return fitting
+    return []
 
 
 def _shrunk_to_fit(planner: Planner, settings: Settings, sizes: Flat) -> Flat:
@@ -109,13 +105,11 @@ def _shrunk_to_fit(planner: Planner, settings: Settings, sizes: Flat) -> Flat:
         whole, tenth = (planner.plan(_changed(settings, x)) for x in (sizes, scaled(0.1)))
     except RlrefError:  # too small to work
         return sizes
-    if whole.tightest.load <= MAX_LOAD:
-        return sizes
     share = 1.0
     for now, then in zip(whole.budgets, tenth.budgets, strict=True):
         slope = max(now.needed_bytes - then.needed_bytes, 1) / 0.9
         share = min(share, 1 - (now.needed_bytes - MAX_LOAD * now.allowed_bytes) / slope)
-    smaller = scaled(max(share, 0.1))
+    smaller = sizes if share == 1 else scaled(max(share, 0.1))
     return sizes if smaller == sizes else _shrunk_to_fit(planner, settings, smaller)
 
 
@@ -125,17 +119,12 @@ def _rounded(number: float) -> int:
     return int(number) // unit * unit
 
 
-def _fits(planner: Planner, settings: Settings) -> bool:
+def _load(planner: Planner, settings: Settings, changes: Flat, check: bool = False) -> float:
+    changed = _changed(settings, changes)
     try:
-        check_settings(settings)
-    except RlrefError:
-        return False
-    return _load(planner, settings) <= MAX_LOAD
-
-
-def _load(planner: Planner, settings: Settings) -> float:
-    try:
-        return planner.plan(settings).tightest.load
+        if check:
+            check_settings(changed)
+        return planner.plan(changed).tightest.load
     except RlrefError:
         return inf
 

@@ -10,10 +10,13 @@ import numpy as np
 import pytest
 
 import rlref
+from rlref.envs.groups import EnvGroups
+from rlref.envs.vector import Envs, make_simulator
 from rlref.envs.workers import WorkerError
 from rlref.errors import NonFiniteError, RlrefError
 from rlref.policy.evaluation import episode_seeds
-from tests.envs.support import one_by_one, started, step
+from tests.envs.real_world import Worker
+from tests.envs.support import maker_of, one_by_one, started, step
 from tests.envs.toys import Cue, Faulty, Lives
 from tests.support import train
 from tests.toys import Counter, Endless
@@ -34,6 +37,17 @@ def test_no_transition_crosses_a_reset(truncate):
             flags = [part[env] for part in transition[4:7]]
             assert flags == [last and not truncate, last and truncate, last]
     assert sorted(chain(*games)) == [(0, 111, 3)] * 5 + [(1, 11111, 5)] * 3
+
+
+def test_groups_that_step_as_one_keep_their_infos():
+    maker = maker_of(Worker, info_keys=("cost",))
+    groups = EnvGroups([Envs(make_simulator(maker, 2), maker.settings, 0, i) for i in (0, 2)])
+    groups.start()
+    whole = started(Worker, 4, info_keys=("cost",))
+    for _ in range(5):
+        joined, games = step(groups)
+        np.testing.assert_equal((joined, games), step(whole))
+    assert joined.info["cost"].tolist() == [1] * 4
 
 
 def test_clipping_changes_the_reward_and_not_the_score():
