@@ -115,7 +115,7 @@ def test_an_earlier_experiment_finds_its_run_on_unequal_choices(tmp_path):
 @pytest.mark.parametrize("fixture", ["format-1/replay", "format-2/replay"])
 def test_a_users_torso_keeps_its_flat_board_in_an_earlier_experiment(fixture, tmp_path):
     words = "agent=ppo env=tests.formats.envs:Board experiment=a"
-    own = f"{words} agent.torso=tests.formats.agents:Torso"
+    own = f"{words} agent.torso=tests.formats.envs:FlatTorso"
     assert settings_of(own).agent.boards
     shutil.copytree(ROOT / "tests/fixtures" / fixture, tmp_path / "runs/a/dqn-cartpole-seed0-0")
     assert not settings_of(own).agent.boards
