@@ -18,9 +18,7 @@ def with_quick_defaults(overrides):
     """The overrides, after those of QUICK that they do not set themselves."""
     overrides = overrides.split() if isinstance(overrides, str) else list(overrides)
     keys = {override.partition("=")[0] for override in overrides}
-    return [
-        override for override in QUICK.split() if override.partition("=")[0] not in keys
-    ] + overrides
+    return [quick for quick in QUICK.split() if quick.partition("=")[0] not in keys] + overrides
 
 
 def settings_of(overrides, env_factory=None):

@@ -32,6 +32,7 @@ BASES = {
         "agent.v_min": -5, "agent.v_max": 5,
     },
     "munchausen": DQN | {"agent.head": "implicit", "agent.atoms": 4, "agent.munchausen": True},
+    "torch": DQN | {"agent.optimizer": "torch.optim:RAdam"},
     "pqn": COMMON | {"agent.kind": "pqn", "storage.rollout_steps": 8},
     "ppo": COMMON | {
         "agent.kind": "ppo", "storage.rollout_steps": 8, "agent.epochs": 3, "agent.clip": 0.02,
@@ -47,7 +48,7 @@ FOR_BOTH = {
     "agent.lr_schedule": "exponential", "agent.batch_size": 4, "agent.optimizer": "rmsprop",
     "agent.optimizer_eps": 0.1, "agent.max_grad_norm": 0.001, "agent.hidden": [9],
     "agent.activation": "tanh", "agent.layer_norm": True, "agent.normalize_obs": False,
-    "agent.normalize_rewards": False, "agent.average_lag": 0.3,
+    "agent.normalize_rewards": False, "agent.average_lag": 0.3, "agent.weight_decay": 0.5,
 }  # fmt: skip
 CHANGES = {
     "dqn": FOR_BOTH | {
@@ -63,6 +64,7 @@ CHANGES = {
     },
     "soft": {"agent.target_tau": 0.5},
     "counted": {"agent.epsilon.steps": 5},
+    "torch": {"agent.optimizer_kwargs": {"betas": [0.5, 0.9]}},
     "rainbow": {
         "agent.noise": "independent", "agent.noise_sigma": 0.33, "agent.atoms": 7,
         "agent.v_min": -1, "agent.v_max": 2, "storage.alpha": 0.9, "storage.beta_start": 0.0,
@@ -85,7 +87,7 @@ CHANGES = {
 # Their effects need an env, a file or a device of a special kind; see the tests of those parts.
 NOT_TRIED_HERE = (
     *OPERATIONAL, "agent._target_", "agent.family", "agent.kind", "agent.kwargs", "agent.torso",
-    "agent.boards", "agent.board_codes", "agent.optimizer_kwargs", "agent.weight_decay",
+    "agent.boards", "agent.board_codes",
     "env.clip_rewards", "env.episodic_life", "env.eval_kwargs", "env.fire_on_start",
     "env.game", "env.grayscale", "env.id", "env.image_size", "env.kwargs",
     "env.max_pool", "env.name", "env.native", "env.sticky_action_prob", "env.suite", "env.wrappers",

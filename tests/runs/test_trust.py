@@ -119,6 +119,15 @@ def test_what_the_presets_use_needs_no_trust():
         trust.require_trusted(saved | {"env.wrappers": ["rlref.__main__:X"]}, {})
 
 
+def test_a_policy_needs_no_optimiser(become):
+    Path("theirs.py").write_text("from torch.optim import RAdam")
+    train("run", f"{TINY} agent.optimizer=theirs:RAdam")
+    become("stranger")
+    assert rlref.evaluate("run", episodes=1)["mean"] > 0
+    with pytest.raises(RlrefError, match=r"agent\.optimizer needs the module theirs"):
+        rlref.train(resume="run")
+
+
 def test_a_home_that_cannot_be_written_stops_nothing(become):
     become("theirs.py")  # a file, where a folder should be
     train("run", f"{TINY} env=theirs:make")
