@@ -98,15 +98,17 @@ class Agent:
         """
         network, seed = self.network, int(self.runtime.rng.integers(2**63))
         fresh = build_network(self.settings, network.observations, network.actions, seed)
-        twins = dict(zip(network.modules(), fresh.modules(), strict=True))
+        twins = dict(fresh.named_modules())
+        names = {layer: name for name, layer in network.named_modules() if name in twins}
         self.runtime.seed_torch("reinitialize", seed)
         for layer in module.modules():
-            if not list(layer.parameters(recurse=False)):
-                continue  # so the input statistics stay
-            if layer in twins:
-                for name, tensor in layer.state_dict().items():
-                    tensor.copy_(twins[layer].state_dict()[name])
-            else:
+            own = dict(layer.named_parameters(recurse=False))
+            if own and layer in names:
+                if layer is not network:  # whose buffers are statistics of the env
+                    own |= layer.named_buffers(recurse=False)  # type: ignore[arg-type]
+                for name, tensor in own.items():
+                    tensor.copy_(getattr(twins[names[layer]], name))
+            elif own:
                 refuse_if(
                     not hasattr(layer, "reset_parameters"),
                     f"To be reinitialized, {type(layer).__name__} needs reset_parameters().",

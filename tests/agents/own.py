@@ -1,5 +1,6 @@
 """Subclasses and torsos as a researcher writes them."""
 
+import numpy as np
 import torch
 from torch import nn
 
@@ -38,6 +39,37 @@ class WithOwnState(rlref.DQN):
     def load_state_dict(self, state):
         super().load_state_dict(state)
         self.counts.load_state_dict(state["counts"])
+
+
+class Meddling(rlref.DQN):
+    """Overrides every hook, with bare parameters that its loss reaches through the agent."""
+
+    def __init__(self, *given):
+        super().__init__(*given)
+        self.offset, self.listed = nn.Parameter(torch.zeros(())), [nn.Parameter(torch.zeros(()))]
+
+    def make_objective(self):
+        agent = self
+
+        class WithOffsets(rlref.DQNObjective):
+            def forward(self, batch):
+                return super().forward(batch).plus(agent.offset + agent.listed[0])
+
+        return WithOffsets(self.network, self.settings)
+
+    def parameter_groups(self):
+        return [*super().parameter_groups(), {"params": self.listed, "lr": 5 * self.settings.lr}]
+
+    def act(self, obs, step):
+        action, extras = super().act(obs, step)
+        return np.where(torch.rand(len(obs)) < 0.1, 0, action), extras
+
+    def observe(self, transition):
+        return transition._replace(reward=transition.reward + self.runtime.rng.normal())
+
+    def update(self, batch):
+        batch.reward = batch.reward / 2
+        super().update(batch)
 
 
 class WithoutTarget(rlref.DQN):

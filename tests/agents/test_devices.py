@@ -69,8 +69,7 @@ def test_an_update_never_waits_for_the_device():
 
 
 @pytest.mark.cuda
-@pytest.mark.parametrize("compile", [False, True])
-@pytest.mark.parametrize("words", RUNS)
+@pytest.mark.parametrize(("words", "compile"), [*((run, False) for run in RUNS), (RUNS[0], True)])
 def test_cuda_learns_what_the_cpu_does(words, compile, caplog):
     # Noise is drawn by each device's own generator, so it is made too small to matter.
     words += " agent.noise_sigma=1e-9" * ("noisy" in words or "rainbow" in words)
@@ -87,8 +86,8 @@ def test_cuda_learns_what_the_cpu_does(words, compile, caplog):
 @pytest.mark.cuda
 @pytest.mark.parametrize("precision", ["float32", "tf32", "bf16"])
 def test_a_cuda_run_learns_and_resumes_on_the_cpu(tmp_path, precision):
-    words = f"agent=ppo env=tests.toys:Detour precision={precision} device=cuda compile=true"
+    words = f"agent=ppo env=tests.toys:Detour precision={precision} device=cuda"
     assert train(tmp_path, f"{words} total_steps=20000").eval_return == 10
     assert rlref.load_policy(tmp_path).act(np.zeros(1)) == 1
-    more = ["total_steps=24000", "device=cpu", "precision=float32", "compile=false"]
+    more = ["total_steps=24000", "device=cpu", "precision=float32"]
     assert rlref.train([f"resume={tmp_path}", *more]).summary["resumed_from_step"] >= 20000

@@ -53,6 +53,44 @@ def test_steps_match_torch_optim_under_a_falling_rate(name, eps, reference, max_
     torch.testing.assert_close(ours.state_dict(), theirs.state_dict(), atol=2e-5, rtol=1e-4)
 
 
+@pytest.mark.parametrize(
+    ("name", "arguments", "reference"),
+    [
+        ("adam", {}, lambda groups: torch.optim.AdamW(groups, 0.01, eps=1e-5, weight_decay=0.5)),
+        ("torch.optim:AdamW", {}, lambda groups: torch.optim.AdamW(groups, 0.01, weight_decay=0.5)),
+        (
+            "torch.optim:RAdam",
+            {"betas": [0.5, 0.9]},
+            lambda groups: torch.optim.RAdam(
+                groups, 0.01, (0.5, 0.9), weight_decay=0.5, decoupled_weight_decay=True
+            ),
+        ),
+    ],
+)
+def test_groups_and_decay_match_torch_optim_under_a_falling_rate(name, arguments, reference):
+    def groups(model):
+        own = {"params": list(model.hidden.parameters()), "lr": 0.03, "weight_decay": 0}
+        return [{"params": list(model.output_sigma.parameters())}, own]
+
+    ours = Regression()
+    theirs, ours.unused = copy.deepcopy(ours), nn.Parameter(torch.ones(()))
+    options = {"optimizer": name, "optimizer_kwargs": arguments, "max_grad_norm": None}
+    settings = AgentSettings(lr=0.01, lr_end_fraction=0, weight_decay=0.5, **options)
+    learner = Learner(ours, settings, 40, Runtime(CPU), groups(ours))
+    optimizer, losses = reference(groups(theirs)), []
+    schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: 1 - step / 40)
+    for step, x in enumerate(torch.randn(30, 8, 5)):
+        learner.step(Batch(x=x, step=step))
+        optimizer.zero_grad()
+        losses.append(theirs(Batch(x=x)).total)
+        losses[-1].backward()
+        optimizer.step()
+        schedule.step()
+    expected = theirs.state_dict() | {"unused": torch.ones(())}
+    torch.testing.assert_close(dict(ours.state_dict()), dict(expected), atol=2e-5, rtol=1e-4)
+    assert learner.metrics()["train/loss"] == pytest.approx(sum(losses).item() / 30, rel=1e-4)
+
+
 def test_rmsprop_adds_eps_inside_the_root():
     step = optimizers.centred_rmsprop(torch.tensor(2.0), torch.zeros(()), torch.zeros(()), eps=0.81)
     assert step.item() == pytest.approx(2 / (0.2 - 0.01 + 0.81) ** 0.5)
