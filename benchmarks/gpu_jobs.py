@@ -77,19 +77,25 @@ def host(agent: str, device: str, seconds: float) -> Figures:
     import torch
 
     from rlref.envs.groups import DEVICE_RESEED_STEPS
+    from rlref.learning.capture import Captured
 
-    uploaded, simulators = [0], []
+    uploaded, simulators, graphs, make_graph = [0], [], [], Captured.__init__
+
+    def noted(graph: Captured, *arguments: Any) -> None:
+        make_graph(graph, *arguments)
+        graphs.append(graph)
 
     def counted(source: Any) -> Any:
         uploaded[0] += source.nbytes if isinstance(source, np.ndarray) else 0
         return source
 
     def leave_out_the_device(trainer: Any) -> None:
-        agent, runtime = trainer.agent, trainer.agent._runtime
-        acting, learning = agent._policy_graph._captured, agent._learner._graph._captured
+        agent, runtime = trainer.agent, trainer.agent.runtime
+        for graph in graphs:
+            graph.replay = lambda: None
+        acting = agent._policy.fast
         choice = acting.outputs[0]  # the actions, or their values
         acting.replay = choice.normal_ if choice.is_floating_point() else lambda: choice.random_(4)
-        learning.replay = lambda: None
         agent.network.value = lambda obs: torch.zeros(len(obs), device=obs.device)
         torch.set_num_threads(1)  # what is left of the tensor code stands for kernel launches
         upload, tensor = runtime.upload, runtime.tensor
@@ -99,7 +105,7 @@ def host(agent: str, device: str, seconds: float) -> Figures:
 
     # The first update is real, so on a CPU it gets a small network.
     words = [*rlref_words(agent, device, FULL_ENVS), "agent.torso=[[2,12,12]]", "agent.hidden=[8]"]
-    with patch("rlref.envs.atari.NativeAtari.close"):
+    with patch("rlref.envs.atari.NativeAtari.close"), patch.object(Captured, "__init__", noted):
         figures = timed_run(words, seconds, leave_out_the_device)
     start = perf_counter()  # too rare to be met in a short run, and every emulator waits for it
     for seed in range(3):

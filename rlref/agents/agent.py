@@ -14,7 +14,7 @@ from rlref.errors import refuse_if
 from rlref.learning.graph import Runtime
 from rlref.learning.learner import Learner
 from rlref.learning.objective import Objective
-from rlref.maths.reward_statistics import RewardStatistics
+from rlref.maths.returns import ReturnStatistics
 from rlref.networks.network import build_network
 from rlref.settings.schema import Settings
 
@@ -27,7 +27,7 @@ class Agent:
     def __init__(self, network: Any, run: Settings, runtime: Runtime) -> None:
         self.network, self.run, self.runtime = network, run, runtime
         self.settings: Any = run.agent
-        self.reward_statistics = RewardStatistics(run.env.num_envs, run.agent.gamma)
+        self.return_statistics = ReturnStatistics(run.env.num_envs, run.agent.gamma)
         self.latest_metrics: dict[str, float] = {}  # each log row has them as they then stand
         self._warned_of_late_part = False
 
@@ -144,7 +144,7 @@ class Agent:
     def state_dict(self) -> State:
         return {
             "learner": self.learner.state_dict(),
-            "rewards": self.reward_statistics.state_dict(),
+            "rewards": self.return_statistics.state_dict(),
             "rng": self.runtime.rng.bit_generator.state,
             "torch_rng": torch.get_rng_state().numpy(),  # a hook may draw from it
             "latest": dict(self.latest_metrics),
@@ -152,7 +152,7 @@ class Agent:
 
     def load_state_dict(self, state: State) -> None:
         self.learner.load_state_dict(state["learner"])
-        self.reward_statistics.load_state_dict(state["rewards"])
+        self.return_statistics.load_state_dict(state["rewards"])
         self.runtime.rng.bit_generator.state = state["rng"]
         if state["torch_rng"] is not None:
             torch.set_rng_state(torch.from_numpy(np.array(state["torch_rng"])))

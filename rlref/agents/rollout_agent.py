@@ -26,7 +26,7 @@ class RolloutAgent(Agent):
     def __init__(self, network: Network, run: Settings, runtime: Runtime) -> None:
         super().__init__(network, run, runtime)
         if run.init_from is not None:
-            self.reward_statistics.start_from(float(network.reward_scale), INHERITED_STEPS)
+            self.return_statistics.start_from(float(network.reward_scale), INHERITED_STEPS)
 
     @contextmanager
     def normalizing_inputs(self, rollout: Rollout) -> Iterator[None]:
@@ -46,8 +46,8 @@ class RolloutAgent(Agent):
         steps = [rollout.reward, rollout.terminated, rollout.truncated]
         reward, terminated, truncated = (tensor(x).cpu().numpy().reshape(shape) for x in steps)
         if self.settings.normalize_rewards:
-            self.reward_statistics.add(reward, terminated, truncated)
-            self.network.reward_scale.fill_(scale := self.reward_statistics.scale)
+            self.return_statistics.add(reward, terminated, truncated)
+            self.network.reward_scale.fill_(scale := self.return_statistics.scale)
             reward = reward / scale
         value, next_value = rollout.value.view(shape), self._next_values(rollout, truncated)
         ends = tensor(terminated), tensor(truncated)

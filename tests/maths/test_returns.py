@@ -2,8 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from rlref.maths.returns import gae, n_step_return
-from rlref.maths.reward_statistics import RewardStatistics
+from rlref.maths.returns import ReturnStatistics, gae, n_step_return
 
 
 def flags(*rows):
@@ -58,7 +57,7 @@ def test_gae_with_a_full_trace_is_the_n_step_return_less_the_value():
 
 
 def statistics_of(rewards, terminated, gamma):
-    statistics = RewardStatistics(1, gamma)
+    statistics = ReturnStatistics(1, gamma)
     ends = flags(*terminated)[:, None]
     statistics.add(np.array(rewards, float)[:, None], ends, np.zeros_like(ends))
     return statistics

@@ -27,7 +27,7 @@ class DQN(Agent):
     def __init__(self, network: QNetwork, run: Settings, runtime: Runtime) -> None:
         super().__init__(network, run, runtime)
         self._policy = Graph(network, self._q_values, runtime, "the policy")
-        self._calibration = Calibration(network, run, self.reward_statistics)
+        self._calibration = Calibration(network, run, self.return_statistics)
         self._step = self._last_update_step = self._target_syncs = 0
 
     def make_objective(self) -> Objective:

@@ -12,7 +12,7 @@ import torch
 from rlref.agents.dqn.network import QNetwork
 from rlref.agents.dqn.settings import DQNSettings
 from rlref.core import Transition
-from rlref.maths.reward_statistics import RewardStatistics
+from rlref.maths.returns import ReturnStatistics
 from rlref.settings.schema import Settings
 
 log = logging.getLogger(__name__)
@@ -27,7 +27,7 @@ _ANY_REWARD = (-math.inf, math.inf)
 
 
 class Calibration:
-    def __init__(self, network: QNetwork, run: Settings, rewards: RewardStatistics) -> None:
+    def __init__(self, network: QNetwork, run: Settings, rewards: ReturnStatistics) -> None:
         assert isinstance(run.agent, DQNSettings)
         self._network, self._settings, self._rewards = network, run.agent, rewards
         self._grace_steps = min(run.total_steps / 10, MAX_SUPPORT_GRACE_STEPS)
@@ -52,7 +52,7 @@ class Calibration:
                 self._network.reward_scale.fill_(self._rewards.scale)
             self._set_support()
         if updates > 0 and step >= MIN_CALIBRATION_STEPS:
-            self.freeze(inputs=True, rewards=self._rewards.any_reward)
+            self.freeze(inputs=True, rewards=self._rewards.totals.squared_returns > 0)
 
     def _set_support(self) -> None:
         if self._categorical:
