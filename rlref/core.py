@@ -155,8 +155,6 @@ class SavedArray(Protocol):
     def pieces(self, start: int, stop: int) -> Iterator[np.ndarray]:
         """These rows, a few megabytes at a time."""
 
-    def read_into(self, out: np.ndarray) -> None: ...
-
 
 PIECE_BYTES = 4 << 20
 
@@ -180,7 +178,7 @@ def require_same_rows(
     )
 
 
-def restore_array(out: np.ndarray, saved: np.ndarray | SavedArray) -> None:
+def restore_array(out: np.ndarray, saved: Any) -> None:
     """Fills the start of `out` from a saved array, without a second copy in memory."""
     target = out[: saved.shape[0]]
     if isinstance(saved, np.ndarray):

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from time import perf_counter
+from typing import Any
 
 import numpy as np
 from torch import Tensor
@@ -118,7 +119,7 @@ def _storable(changed: object, original: Transition, step: int) -> Transition:
                 f"observe may not change {name}, since each observation is stored once, as it was "
                 "acted on. Change it in env.wrappers, or in the batch that update is given."
             )
-    arrays = {}
+    arrays: dict[str, Any] = {}
     for name in ("action", "reward", "terminated", "truncated"):
         found, given = getattr(changed, name), getattr(original, name)
         if isinstance(found, Tensor):

@@ -50,11 +50,8 @@ class RolloutAgent(Agent):
             self.network.reward_scale.fill_(scale := self.return_statistics.scale)
             reward = reward / scale
         value, next_value = rollout.value.view(shape), self._next_values(rollout, truncated)
-        ends = tensor(terminated), tensor(truncated)
-        reward = tensor(reward.astype(np.float32))
-        advantage = gae(
-            reward, value, next_value, *ends, self.settings.gamma, trace_decay
-        ).flatten()
+        rewards, ends = tensor(reward.astype(np.float32)), (tensor(terminated), tensor(truncated))
+        advantage = gae(rewards, value, next_value, *ends, self.settings.gamma, trace_decay).ravel()
         returns = advantage + rollout.value
         variances = [rollout.real(x).var(correction=0) for x in (advantage, returns)]
         missed, spread = torch.stack(variances).cpu().tolist()

@@ -110,11 +110,11 @@ class Learner:
         for index, grad in grads.items():
             (weight, rule, rate, decay, _), moments = self._weights[index], self._moments[index]
             if rule == "adam":
-                grad = optimizers.adam(grad, *moments, debias[0][index], debias[1][index], eps)
+                grad = optimizers.adam(grad, moments, (debias[0][index], debias[1][index]), eps)
             elif rule == "rmsprop":
-                grad = optimizers.centred_rmsprop(grad, *moments, eps)
+                grad = optimizers.centred_rmsprop(grad, moments, eps)
             elif rule == "muon":
-                grad = optimizers.muon(grad, *moments)
+                grad = optimizers.muon(grad, moments[0])
             weight.sub_(tensors.lr * rate * (grad + decay * weight if decay else grad))
         return outputs
 

@@ -5,6 +5,7 @@ tensor code that compiles into one graph.
 """
 
 import math
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
@@ -12,18 +13,12 @@ from torch import Tensor
 MUON_MOMENTUM = 0.9
 
 
-def adam(
-    grad: Tensor,
-    mean: Tensor,
-    square: Tensor,
-    mean_debias: Tensor,
-    square_debias: Tensor,
-    eps: float,
-) -> Tensor:
-    """Kingma and Ba 2015, with betas 0.9 and 0.999. The two factors are from `adam_debias`."""
+def adam(grad: Tensor, moments: Sequence[Tensor], debias: Sequence[Tensor], eps: float) -> Tensor:
+    """Kingma and Ba 2015, with betas 0.9 and 0.999. `debias` is from `adam_debias`."""
+    mean, square = moments
     mean.lerp_(grad, 0.1)
     square.lerp_(grad * grad, 0.001)
-    return mean * mean_debias / ((square * square_debias).sqrt() + eps)
+    return mean * debias[0] / ((square * debias[1]).sqrt() + eps)
 
 
 def adam_debias(count: Tensor) -> list[tuple[Tensor, ...]]:
@@ -33,8 +28,9 @@ def adam_debias(count: Tensor) -> list[tuple[Tensor, ...]]:
     return [row.unbind() for row in factors.unbind()]
 
 
-def centred_rmsprop(grad: Tensor, mean: Tensor, square: Tensor, eps: float) -> Tensor:
+def centred_rmsprop(grad: Tensor, moments: Sequence[Tensor], eps: float) -> Tensor:
     """As in Mnih et al. 2015: decay 0.95, and eps inside the root (torch's adds it outside)."""
+    mean, square = moments
     mean.lerp_(grad, 0.05)
     square.lerp_(grad * grad, 0.05)
     return grad * ((square - mean * mean).clamp(min=0) + eps).rsqrt()

@@ -92,7 +92,7 @@ def test_groups_and_decay_match_torch_optim_under_a_falling_rate(name, arguments
 
 
 def test_rmsprop_adds_eps_inside_the_root():
-    step = optimizers.centred_rmsprop(torch.tensor(2.0), torch.zeros(()), torch.zeros(()), eps=0.81)
+    step = optimizers.centred_rmsprop(torch.tensor(2.0), torch.zeros(2), eps=0.81)
     assert step.item() == pytest.approx(2 / (0.2 - 0.01 + 0.81) ** 0.5)
 
 
