@@ -1,6 +1,6 @@
 """The manual's random network distillation beside plain PPO, on DoorKey-8x8 at equal steps.
 
-It needs the `minigrid` extra, and takes about 20 minutes of one core. docs/results.md has the table.
+It needs the `minigrid` extra, and takes about 20 minutes of one core.
 """
 
 import json
