@@ -21,7 +21,6 @@ from rlref.runs.checkpoints import Checkpoints
 from rlref.runs.hardware import choose_hardware, tuned_process
 from rlref.runs.job import Job
 from rlref.runs.spec import RunSpec, specify
-from rlref.trainer import Trainer
 from rlref.units import format_bytes
 
 REPLAY_ALONE = "agent=dqn compile=false storage.warmup_steps=0 storage.steps_per_update=1"
@@ -44,8 +43,12 @@ def random_play(spec: RunSpec, steps: int) -> Iterator[Transition]:
         yield envs.recv()[0]
 
 
+def storage_for(spec: RunSpec) -> Storage:
+    return build.make_storage(spec, build.make_runtime(spec.settings, must_compile=False))
+
+
 def filled(spec: RunSpec, steps: int) -> Storage:
-    storage = build.make_storage(spec)
+    storage = storage_for(spec)
     for transition in random_play(spec, steps):
         storage.add(transition, {})
     return storage
@@ -106,7 +109,7 @@ def cost_on_vectors(prioritized: bool) -> None:
         for steps in (10_000, 1_000_000):
             spec = stack.enter_context(spec_of(f"{words} storage.capacity={steps}"))
             transitions = list(random_play(spec, 8000))
-            storages.append(build.make_storage(spec))
+            storages.append(storage_for(spec))
             for index in range(steps // 8):
                 storages[-1].add(transitions[index % len(transitions)], {})
         name = f"LunarLander, {'prioritized' if prioritized else 'uniform'}"
@@ -117,7 +120,7 @@ def _compare(name: str, small: Storage, large: Storage, spec: RunSpec) -> None:
     """The two take turns, so that both meet the same load. A sample includes its new priorities."""
     rounds, calls = 21, 100
     rng = np.random.default_rng(0)
-    priorities = rng.exponential(size=spec.settings.agent.batch_size)
+    priorities = rng.exponential(size=spec.settings.agent.batch_size).astype(np.float32)
     transitions = list(random_play(spec, calls * spec.envs.num_envs))
     costs: dict[str, list[float]] = {"insert": [], "sample": []}
     for turn in range(rounds):
@@ -127,8 +130,8 @@ def _compare(name: str, small: Storage, large: Storage, spec: RunSpec) -> None:
                 storage.add(transition, {})
             middle = process_time()
             for call in range(calls):
-                next(storage.due(turn * calls + call + 1))
-                storage.prioritize(priorities)
+                for batch in storage.due(turn * calls + call + 1):
+                    batch.priorities = priorities
             costs["insert"].append(1e6 * (middle - start) / calls)
             costs["sample"].append(1e6 * (process_time() - middle) / calls)
     for operation, times in costs.items():
@@ -145,9 +148,9 @@ def compression_share(game: str, compile: bool, steps: int) -> None:
     words = f"agent=dqn env=atari env.game={game} compile={compile} storage.warmup_steps={warmup}"
     with spec_of(words) as spec, tuned_process(spec.settings):
         logging.disable(logging.INFO)
-        agent = build.make_agent(spec, build.make_runtime(spec.settings, compile))
-        storage: Any = build.make_storage(spec)
-        trainer = Trainer(agent, spec.envs, storage, SimpleNamespace(log=lambda *_: None))
+        runtime = build.make_runtime(spec.settings, compile)
+        trainer = build.make_trainer(spec, runtime, SimpleNamespace(log=lambda *_: None))
+        storage: Any = trainer.storage
         for _ in trainer.run(warmup + 200):
             pass
         spent = [0.0]

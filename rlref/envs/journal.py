@@ -149,8 +149,7 @@ class Journal:
         self._actions[steps % len(self._actions)] = saved[steps % max(len(saved), 1)]
         self._seeded_at, self._seedings = list(state["seeded_at"]), list(state["seedings"])
         self._checksums = list(state["checksums"])
-        self._frame_check_steps = state.get("frame_check_steps", 1)
-        self._last_seen = state.get("last_seen")
+        self._frame_check_steps, self._last_seen = state["frame_check_steps"], state["last_seen"]
 
 
 def _playable(recorded: np.ndarray, obs: np.ndarray, simulator: Simulator) -> np.ndarray:

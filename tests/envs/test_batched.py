@@ -10,7 +10,7 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
 import rlref
 from rlref import RlrefError
-from tests.agents.parts import trainer_for
+from tests.agents.parts import samples_of, trainer_for
 from tests.envs.real_world import Strict, Worker
 from tests.runs import harness
 from tests.runs.harness import REPLAY, ROLLOUT
@@ -51,10 +51,12 @@ def assert_real(obs, next_obs, reward):
 def test_a_replay_hands_out_only_real_transitions(mode, words):
     words += " storage.capacity=30 storage.warmup_steps=0 storage.steps_per_update=2"
     trainer, batches = trainer_for(f"agent=dqn {words}", counters(mode)), []
-    trainer.agent.update = lambda feed: batches.append(trainer.storage.as_numpy(feed))
-    trainer.storage.on_device = True  # so that the trainer asks for no loss
+    trainer.agent.update = lambda batch: (
+        batches.append([np.array(part) for part in zip(*samples_of(batch), strict=True)]),
+        setattr(batch, "priorities", None),
+    )
     list(trainer.run(100))
-    obs, _, reward, discount, next_obs = map(np.concatenate, list(zip(*batches, strict=True))[:5])
+    obs, _, reward, discount, next_obs, _ = map(np.concatenate, zip(*batches, strict=True))
     assert_real(obs, next_obs, reward)
     assert np.array_equal(discount == 0, (obs[:, 0] == 0) & (obs[:, 2] == 1))
 
@@ -62,10 +64,8 @@ def test_a_replay_hands_out_only_real_transitions(mode, words):
 @MODES
 def test_ppo_learns_only_from_real_steps(mode):
     trainer, seen = trainer_for("agent=ppo storage.rollout_steps=20", counters(mode)), []
-    trainer.agent._learner.learn = lambda feed: seen.append(
-        feed.read(rlref.Batch(**feed.fields)).obs
-    )
-    trainer.storage.on_device = True
+    step = trainer.agent.learner.step
+    trainer.agent.learner.step = lambda batch: (seen.append(batch.obs.clone()), step(batch))[1]
     list(trainer.run(80))
     assert {(int(env), int(t)) for env, _, t in np.concatenate(seen)} == {
         (0, 0), (0, 1), (1, 0), (1, 1), (1, 2),

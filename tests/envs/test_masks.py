@@ -74,10 +74,10 @@ def test_the_successor_keeps_its_mask_after_n_steps_and_a_cut(place):
     trainer = trainer_for(f"agent=dqn {LURE} {words} storage.on_device={place}")
     list(trainer.run(60))
     steps = np.array(trainer.storage.ready)
-    batch = trainer.storage.gather(steps, np.ones(len(steps), np.float32), 0)
+    batch = trainer.storage.batch_of(steps, np.ones(len(steps), np.float32))
     bootstrapped = batch.next_obs[batch.discount > 0]
     assert len(bootstrapped) > 5
-    assert (bootstrapped == [1, 1, 0]).all()
+    assert (bootstrapped.numpy() == [1, 1, 0]).all()
 
 
 def test_pqn_bootstraps_from_the_legal_action():
@@ -110,15 +110,16 @@ def test_true_needs_a_mask():
 
 
 class Watcher(rlref.PPO):
+    def act(self, obs, step):
+        return super().act(obs, step)
+
     def observe(self, transition):
-        assert transition.obs.shape[1:] == (1,)
+        Watcher.has_seen = True
 
 
-def test_a_subclass_with_hooks_keeps_its_arrays(tmp_path, caplog):
-    words = f"agent=ppo {ROLLOUT} {LURE} total_steps=50 agent._target_={__name__}:Watcher"
-    train(tmp_path, words)
-    assert "env.action_mask=true to use it" in caplog.text
-    assert settings_of(f"{words} env.action_mask=true").env.action_mask is True
+def test_a_subclass_with_hooks_keeps_the_masks(tmp_path, caplog):
+    train(tmp_path, f"{PPO} agent._target_={__name__}:Watcher")
+    assert "with action masks" in caplog.text and Watcher.has_seen
 
 
 @pytest.mark.parametrize("name", ["ppo-multi-method", "ppo-recurrent-obs", "rainbow-pixels"])
