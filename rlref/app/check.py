@@ -10,8 +10,8 @@ from rlref.runs.job import RUNS, Job, planned_folder
 from rlref.settings.schema import Settings
 
 
-def main(words: list[str]) -> int:
-    request = parse_request(words, "check")
+def main(arguments: list[str]) -> int:
+    request = parse_request(arguments, "check")
     if request.multirun or request.show:
         raise RlrefError("rlref check takes the settings of one run, without -m or --cfg.")
     job = Job()

@@ -106,7 +106,8 @@ def compare(first: InProcess, seen: Trace, evaluates_meanwhile: bool) -> tuple[s
     here, takes_seeds = maker.but(workers=False, native=False), not is_envpool(_base(first))
     has_several = settings.num_envs > 1 and settings.batched is not True
     # Where two are never needed at once, that is not risked. Emulators are known to allow it.
-    side_by_side = (has_several or evaluates_meanwhile) and settings.game is None
+    one_will_do = settings.game is None and not (has_several or evaluates_meanwhile)
+    side_by_side = settings.game is None and not one_will_do
     obstacle, plays = _play_beside(first, here, steps) if side_by_side else (None, None)
     first.close()
     if plays is None and (seen or obstacle):  # if it fails alone too, let that be seen
@@ -123,7 +124,7 @@ def compare(first: InProcess, seen: Trace, evaluates_meanwhile: bool) -> tuple[s
         )
         if apart := _obstacle(maker, steps):
             raise RlrefError(f"{apart} That is so even with env.workers=true: set env.num_envs=1.")
-    return doubt, obstacle is not None if side_by_side else settings.game is None
+    return doubt, one_will_do or obstacle is not None
 
 
 def _base(simulator: Simulator) -> Any:
@@ -142,9 +143,10 @@ def _play_beside(first: Simulator, maker: EnvMaker, steps: int) -> tuple[str | N
                 return _ONE_OBJECT, None
             plays = _play_twice(second, steps)
             known = type(_base(first)).__module__.startswith("gymnasium.envs.")
-            if known or plays.new != plays.again:
-                return None, plays
-            return _ONE_WORLD if _trace(second, steps, beside=first) != plays.new else None, plays
+            comparable = plays.new == plays.again and not known
+            if comparable and _trace(second, steps, beside=first) != plays.new:
+                return _ONE_WORLD, plays
+            return None, plays
     except Exception as error:
         cause = str(error).strip().rpartition("\n")[2] or type(error).__name__
         return f"A second copy of this env fails while the first is open ({cause}).", None

@@ -70,9 +70,11 @@ def _identify(
         maker = EnvMaker(replace(given, id=found["id"], game=found["game"]), factory)
         env, shown = _look_at(maker, chosen, specimen)
         found = shown | found
+        # A recipe that was tuned on vectors is not for pixels made of them, nor the reverse.
         inmost = getattr(env.unwrapped, "observation_space", env.observation_space)
         tuned = tuned and is_pixels(inmost) == is_pixels(env.observation_space)
-        for key in () if isinstance(env.action_space, Box) else for_boxes:
+        if for_boxes and not isinstance(env.action_space, Box):
+            key = for_boxes[0]
             raise RlrefError(f"{key} would have no effect: it needs Box actions. Leave it out.")
     found.setdefault("batched", False)
     refuse_if(

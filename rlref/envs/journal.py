@@ -62,7 +62,8 @@ class Journal:
                     self._seed, "train", self._first_env + env, self._seedings[env]
                 )
         obs = simulator.reset(np.array(envs), np.array(list(seeds.values())))
-        for env, shown in zip(envs, obs, strict=True) if period else [(0, obs)]:
+        by_checksum = zip(envs, obs, strict=True) if period else [(0, obs)]
+        for env, shown in by_checksum:
             self._checksums[env] = crc32(shown.tobytes(), self._checksums[env])
         return obs
 
@@ -115,7 +116,8 @@ class Journal:
         past._seedings = [seedings - 1 for seedings in self._seedings[columns]]
         past._seeded_at, past._checksums = [0] * count, [0] * count
         past.vector_steps = int(starts.min())
-        obs, ended = np.zeros((count, *observations.shape), observations.dtype), starts >= 0
+        obs = np.zeros((count, *observations.shape), observations.dtype)
+        ended = np.ones(count, bool)
         while True:
             seeded = starts == past.vector_steps
             if envs := np.flatnonzero(ended | seeded).tolist():

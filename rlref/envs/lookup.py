@@ -140,8 +140,8 @@ def _advice(name: str) -> str:
 
 def _advice_within(module: ModuleType, name: str) -> str:
     classes = [
-        word
-        for word, found in vars(module).items()
+        attribute
+        for attribute, found in vars(module).items()
         if isinstance(found, type) and issubclass(found, gym.Env | gym.vector.VectorEnv)
     ]
     ids = [spec.id for spec in gym.registry.values() if _comes_from(spec, module.__name__)]

@@ -270,7 +270,7 @@ def _check_arguments(
         signature.bind(*args, **kwargs)
     except TypeError as error:
         name = getattr(target, "__name__", "the env")
-        unknown = next((word for word in kwargs if word not in signature.parameters), "")
+        unknown = next((given for given in kwargs if given not in signature.parameters), "")
         takes = ", ".join(list(signature.parameters)[len(args) :]) or "no arguments"
         hint = did_you_mean(unknown, signature.parameters) or f" It takes {takes}."
         raise RlrefError(f"{key} for {name}: {error}.{hint}") from None

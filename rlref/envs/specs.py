@@ -1,4 +1,4 @@
-"""A factory's env in words that are the same in every process, for the run's identity."""
+"""A factory's env as text that is the same in every process, for the run's identity."""
 
 import json
 from typing import Any

@@ -1,4 +1,4 @@
-"""Putting a run into words: the start-up summary, and the refusal of one that cannot fit."""
+"""A run's start-up summary, and the refusal of one that cannot fit."""
 
 from pathlib import Path
 
@@ -15,23 +15,26 @@ def summary_lines(spec: RunSpec, folder: Path | None, wandb_mode: str) -> list[s
     settings, envs = spec.settings, spec.envs
     agent, storage = settings.agent, settings.storage
     switches = agent.switches() + storage.switches()
-    stepping = ", in worker processes" * settings.env.workers
-    stepping += ", on the native vector env" * isinstance(envs.simulator, NativeAtari)
-    stepping += ", as one vector env" * (settings.env.batched is True)
-    stepping += ", with action masks" * (settings.env.action_mask is True)
-    try_paper = settings.device != "cpu" and settings.env.game and settings.recipe != "paper"
-    env_name = settings.env.game or settings.env.id
+    env, on_device = settings.env, storage.on_device is True
+    stepping = {
+        "in worker processes": env.workers,
+        "on the native vector env": isinstance(envs.simulator, NativeAtari),
+        "as one vector env": env.batched is True,
+        "with action masks": env.action_mask is True,
+    }
+    ways = "".join(f", {way}" for way, applies in stepping.items() if applies)
+    try_paper = settings.device != "cpu" and env.game and settings.recipe != "paper"
     rows = {
         "agent": agent.name + (f" ({', '.join(switches)})" if switches else ""),
         "recipe": settings.recipe
         + ("; on a GPU, try the published recipe=paper" if try_paper else ""),
-        "env": f"{env_name} x {envs.num_envs}{stepping}; seed {settings.seed}",
+        "env": f"{env.game or env.id} x {envs.num_envs}{ways}; seed {settings.seed}",
         "network": f"{count_parameters(spec):,} parameters",
         "learning": storage.describe(settings),
         "budget": f"{settings.total_steps:,} steps",
         "device": f"{settings.device}, threads {settings.threads}, "
         + ("compiled" if settings.compile else "eager")
-        + ", with the storage on the device" * (storage.on_device is True),
+        + (", with the storage on the device" if on_device else ""),
         "wandb": wandb_mode,
         "folder": folder and str(folder),
     }
