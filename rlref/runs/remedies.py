@@ -3,13 +3,13 @@
 import json
 from collections.abc import Iterator
 from dataclasses import fields, replace
-from functools import partial, reduce
+from functools import partial
 from math import inf
-from typing import Any
 
 from rlref.errors import RlrefError
 from rlref.memory.plan import Planner
 from rlref.memory.update_size import FLOAT_BYTES
+from rlref.settings.parsing import flatten, to_tree
 from rlref.settings.rules import check_settings
 from rlref.settings.schema import Flat, Settings
 from rlref.units import format_bytes
@@ -28,7 +28,7 @@ def refusal(planner: Planner, settings: Settings) -> RlrefError:
     reset = min(_resets(settings), key=lambda change: _load(planner, settings, change))
     causes = _large_spaces(planner, settings)
     if _load(planner, settings, reset) <= max(load / 10, 0 if causes else 1):
-        causes += [_override(key, _value(settings, key)) for key in reset]
+        causes += [_override(key, flatten(to_tree(settings))[key]) for key in reset]
     remedies = _remedies(planner, settings, plan.storage.nbytes, reset)
     no_remedy = "It takes a higher limit" + (", or less of that." if causes else ".")
     return RlrefError(
@@ -66,13 +66,13 @@ def _large_spaces(planner: Planner, settings: Settings) -> list[str]:
 
 def _remedies(planner: Planner, settings: Settings, storage_bytes: int, reset: Flat) -> list[Flat]:
     """Single changes if any will do; else the cause put right; else a smaller storage and batch."""
-    shrunk = partial(_shrunk_to_fit, planner, settings)
+    shrunk, values = partial(_shrunk_to_fit, planner, settings), flatten(to_tree(settings))
     batch = {"agent.batch_size": settings.agent.batch_size}
     if is_rollout := settings.storage.waits_for_learning:
-        store = {"storage.rollout_steps": _value(settings, "storage.rollout_steps")}
+        store = {"storage.rollout_steps": values["storage.rollout_steps"]}
         single = [shrunk(store)]
     else:
-        store = {"storage.capacity": _value(settings, "storage.capacity")}
+        store = {"storage.capacity": values["storage.capacity"]}
         single = [shrunk(store), shrunk({"storage.max_bytes": storage_bytes})]
         single += [{"storage.compress": True}] if planner.envs.observations.pixels else []
     # Smaller minibatches are more updates, for which `auto` might start the compiler.
@@ -89,28 +89,17 @@ def _remedies(planner: Planner, settings: Settings, storage_bytes: int, reset: F
 
 
 def _shrunk_to_fit(planner: Planner, settings: Settings, sizes: Flat) -> Flat:
-    """Each need is a straight line in these sizes, so two plans give the share of them that fits.
-
-    That is done again if it is under a tenth, or if the line has a bend, as the disk's has.
-    """
-
-    def scaled(share: float) -> Flat:
+    """Divides them by the overload. A part of the need is fixed, so that takes a few rounds."""
+    while MAX_LOAD < (load := _load(planner, settings, sizes)) < inf:
+        share = MAX_LOAD / load
         new = {key: max(LEAST.get(key, 1), _rounded(share * size)) for key, size in sizes.items()}
         run = _changed(settings, new)
         if run.agent.batch_size > (most := run.storage.largest_batch(run)):
             new["agent.batch_size"] = most
-        return new
-
-    try:
-        whole, tenth = (planner.plan(_changed(settings, x)) for x in (sizes, scaled(0.1)))
-    except RlrefError:  # too small to work
-        return sizes
-    share = 1.0
-    for now, then in zip(whole.budgets, tenth.budgets, strict=True):
-        slope = max(now.needed_bytes - then.needed_bytes, 1) / 0.9
-        share = min(share, 1 - (now.needed_bytes - MAX_LOAD * now.allowed_bytes) / slope)
-    smaller = sizes if share == 1 else scaled(max(share, 0.1))
-    return sizes if smaller == sizes else _shrunk_to_fit(planner, settings, smaller)
+        if new == sizes:
+            break
+        sizes = new
+    return sizes
 
 
 def _rounded(number: float) -> int:
@@ -135,10 +124,6 @@ def _changed(settings: Settings, changes: Flat) -> Settings:
         part = replace(getattr(settings, section), **{name: value}) if section else value
         settings = replace(settings, **{section or name: part})
     return settings
-
-
-def _value(settings: Settings, dotted: str) -> Any:
-    return reduce(getattr, dotted.split("."), settings)
 
 
 def _override(dotted: str, value: object) -> str:
