@@ -158,8 +158,7 @@ class Envs:
     def load_state_dict(self, state: State) -> None:
         self._journal.load_state_dict(state["journal"])
         self._scores, self.lengths = np.array(state["scores"]), np.array(state["lengths"])
-        if "tally" in state:  # early runs of format 2 have none
-            self._tally.load_state_dict(state["tally"])
+        self._tally.load_state_dict(state["tally"])
         fresh = self._settings.restore == "fresh"
         replayed = "env.restore=fresh" if fresh else self._journal.replay(self.simulator)
         if isinstance(replayed, str):

@@ -17,8 +17,6 @@ def from_1_to_2(trainer: State, config: State) -> None:
     totals = np.asarray(learner["tensors"]["totals"])
     learner["tensors"]["totals"] = np.pad(totals, (0, _METRIC_SLOTS - len(totals)))
     learner.setdefault("metrics", [])
-    last, sums = np.full((1, env["num_envs"]), np.nan), np.zeros((0, env["num_envs"]))
-    trainer["envs"].setdefault("tally", {"last": last, "sums": sums, "success": False})
     if "transitions" in storage:
         stack = 1 if env["suite"] == "vector" else env["frame_stack"]
         storage |= _rollout_with_frames(storage.pop("transitions"), stack)
@@ -57,6 +55,9 @@ def _rollout_with_frames(transitions: State, stack: int) -> State:
 def from_2_to_3(trainer: State, config: State) -> None:
     agent, storage = trainer["agent"], trainer["storage"]
     agent.setdefault("latest", {})
+    num_envs = config["env"]["num_envs"]
+    last, sums = np.full((1, num_envs), np.nan), np.zeros((0, num_envs))
+    trainer["envs"].setdefault("tally", {"last": last, "sums": sums, "success": False})
     trainer["envs"]["journal"].setdefault("frame_check_steps", 1)
     trainer["envs"]["journal"].setdefault("last_seen", None)
     agent["torch_rng"] = None

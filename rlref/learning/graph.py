@@ -118,11 +118,11 @@ class Graph:
         runtime = self._runtime
         fields = {name: x for name, x in vars(batch).items() if name not in _BOOKKEEPING}
         if self._compiles or runtime.capture:
-            # A captured graph uploads an array straight to its place.
-            values = [
-                x if runtime.capture and type(x) is np.ndarray else runtime.tensor(x)
-                for x in fields.values()
-            ]
+            values = list(fields.values())
+            if runtime.capture:  # which uploads each straight to its place
+                values = [x if hasattr(x, "shape") else runtime.tensor(x) for x in values]
+            else:
+                values = list(map(runtime.tensor, values))
             form = [type(batch), *fields, *map(_FORM, values)]
             if self.fast is None:
                 flat = tracing.Flat(self._owner, self._work, type(batch), list(fields))

@@ -1,8 +1,5 @@
 """What cannot be exact still works, stores nothing false, and says so."""
 
-from copy import deepcopy
-
-import numpy as np
 import pytest
 import yaml
 
@@ -20,6 +17,7 @@ from tests.runs.harness import (
     rows,
     stop_at,
 )
+from tests.storage.streams import everything_in
 
 CLOCK = "env=gym env.id=tests.runs.envs:Clock total_steps=100"
 
@@ -32,8 +30,7 @@ def test_no_replay_sample_crosses_the_gap(restore, reason, tmp_path, caplog):
     batches = []
 
     def take_all(trainer):
-        steps = np.array(trainer.storage.ready)
-        batches.append(trainer.storage.gather(steps, np.ones(len(steps), np.float32), 0))
+        batches.append(everything_in(trainer.storage))
 
     with at_step(100, take_all):
         result = resume(tmp_path, "agent.hidden=[8]")
@@ -51,21 +48,21 @@ def test_no_replay_sample_crosses_the_gap(restore, reason, tmp_path, caplog):
 
 
 def test_a_rollout_is_cut_at_the_gap(tmp_path, monkeypatch):
-    words, rollouts, learn = f"agent=ppo {ROLLOUT} {CLOCK}", [], rlref.PPO.learn_from
+    words, rollouts, learn = f"agent=ppo {ROLLOUT} {CLOCK}", [], rlref.PPO.update
 
     def watched(agent, rollout):
-        rollouts.append(deepcopy(rollout))
+        names = ("obs", "next_obs", "terminated", "truncated")
+        rollouts.append([getattr(rollout, x).unflatten(0, rollout.shape).clone() for x in names])
         return learn(agent, rollout)
 
-    monkeypatch.setattr(rlref.PPO, "learn_from", watched)
+    monkeypatch.setattr(rlref.PPO, "update", watched)
     stop_at(20, tmp_path, words)
     stop_at(50, tmp_path, words)
-    [rollout] = rollouts
-    steps = rollout.steps
-    assert steps.truncated.nonzero()[0].tolist() == [9, 9]
-    assert not steps.terminated[9].any()
-    assert rollout.next_frames[steps.next_obs[9, :, 0], 1].tolist() == [3, 3]
-    assert rollout.frames[steps.obs[10, :, 0], 1].tolist() == [0, 0]
+    [(obs, next_obs, terminated, truncated)] = rollouts
+    assert truncated.nonzero()[:, 0].tolist() == [9, 9]
+    assert not terminated[9].any()
+    assert next_obs[9, :, 1].tolist() == [3, 3]
+    assert obs[10, :, 1].tolist() == [0, 0]
 
 
 def test_an_episode_that_outlasts_the_journal(tmp_path, monkeypatch, caplog):

@@ -37,6 +37,7 @@ CHANGES = {
 @pytest.fixture(autouse=True)
 def no_marker(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))  # other tests name that module
     yield
     assert not (tmp_path / "marker").exists()
 
