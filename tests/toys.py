@@ -93,13 +93,3 @@ class Lottery(Toy):
 
     def outcome(self, action):
         return 100.0 * (self.np_random.random() < 0.05) if action else 1.0, True, False
-
-
-class Windfall(Toy):
-    """Pays 1 a step in episodes of 5, and from its 400th step on 1,000."""
-
-    steps = 0
-
-    def outcome(self, action):
-        self.steps += 1
-        return 1000.0 if self.steps >= 400 else 1.0, self.t >= 5, False

@@ -19,6 +19,7 @@ class WeightAverage:
     def __init__(self, learning: Network, lag: float) -> None:
         shared = {id(buffer): buffer for buffer in learning.buffers()}
         self.network = copy.deepcopy(learning, shared).requires_grad_(False)
+        learning.averages.append(self.network)
         self._pairs = list(zip(self.network.parameters(), learning.parameters(), strict=True))
         self._power, self._step, self._updates = 1 / lag - 1, 0, 0
 

@@ -77,9 +77,10 @@ class Captured:
         return outputs
 
     def _record(self) -> tuple[Callable[[], None], Sequence[Tensor]]:
-        if self._runtime.on_cuda:
-            return cuda.capture(self._uncaptured)
-        return tracing.record(self._flat, self._inputs, self._compiled)
+        with self._flat.changing_no_python_value():
+            if self._runtime.on_cuda:
+                return cuda.capture(self._uncaptured)
+            return tracing.record(self._flat, self._inputs, self._compiled)
 
     def _trial(self, work: Callable[[], Any], before: list[Tensor]) -> Any:
         """Runs `work`, and undoes what it did to the tensors and to torch's generators."""

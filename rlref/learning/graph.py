@@ -20,7 +20,7 @@ from rlref.maths.seeds import generator
 log = logging.getLogger(__name__)
 
 CPU = torch.device("cpu")
-_BOOKKEEPING = ("step", "priorities")  # of a batch; the storage's business, and no graph's input
+_BOOKKEEPING = ("step", "priorities", "priority_factor")  # of a batch; the storage's business
 _FORM = attrgetter("shape", "dtype")
 
 
@@ -125,15 +125,18 @@ class Graph:
                 values = list(map(runtime.tensor, values))
             form = [type(batch), *fields, *map(_FORM, values)]
             if self.fast is None:
-                flat = tracing.Flat(self._owner, self._work, type(batch), list(fields))
-                self._form, self.fast = form, self._speed_up(flat, values)
+                self._flat = tracing.Flat(self._owner, self._work, type(batch), list(fields))
+            if self._flat.own_modules:
+                form += self._flat.python_values()
+            if self.fast is None:
+                self._form, self.fast = form, self._speed_up(self._flat, values)
             if form == self._form:
                 return self.fast(*values)
             if not self._warned:
                 self._warned = True
                 log.warning(
-                    f"A batch for {self._what} has other fields or shapes than the first one had. "
-                    "Such batches run eagerly, which is slower."
+                    f"For {self._what}, the batch's fields or shapes, or a Python value in your "
+                    "modules, differ from the first call's. Such calls run eagerly, and slower."
                 )
         with torch.no_grad():
             return self._work(type(batch)(**{n: runtime.tensor(x) for n, x in fields.items()}))

@@ -5,18 +5,48 @@ import torch
 from gymnasium.spaces import Box, Discrete, MultiDiscrete
 from torch import Tensor, nn
 
-from rlref.spaces import Observations, categories, finite_range, image_layout, is_coded_board
+from rlref.spaces import Observations, categories, is_coded_board, is_pixels
 
-PIXEL_STD_OFFSET = 8 / 255
-"""Of the range. It keeps a pixel that has hardly changed from being blown up."""
+PIXEL_STD_OFFSET = 8
+"""It keeps a pixel that has hardly changed from being blown up."""
 CODE_STD_OFFSET = 0.5
 """A board of whole numbers holds codes, and neighbouring ones must look different."""
 LIMIT = 5.0
+MOVE_SIZE = 2.1
+"""What a late move is scaled to. Not a round number, since a scale of 1 means that none came."""
 
 
 def _channels_last(planes: Tensor) -> Tensor:
     """[..., C, H, W] to [..., H, W, C]. With few channels, twice as fast as a permuted copy."""
     return torch.stack(planes.unbind(-3), dim=-1)
+
+
+def _rounding(mean: np.ndarray) -> np.ndarray:
+    """A change below this is float32's own."""
+    return 1e-6 * np.abs(mean) + 1e-30
+
+
+class StillInputs:
+    """Numbers that stood still while their statistics were taken, and so have no scale yet.
+
+    Each gets one from its first move, and a wider one from any move that is far larger.
+    """
+
+    def __init__(self, columns: np.ndarray, mean: np.ndarray, scale: Tensor) -> None:
+        self._columns, self._mean, self._scale = columns, mean[columns], scale
+        self._set_reach()
+
+    def _set_reach(self) -> None:
+        scale = self._scale.cpu().numpy()[self._columns]
+        self._reach = np.where(scale == 1, _rounding(self._mean), 2 * LIMIT / scale)
+
+    def follow(self, obs: np.ndarray) -> None:
+        moves = np.abs(obs[:, self._columns] - self._mean).max(axis=0)
+        if np.count_nonzero(beyond := moves > self._reach):
+            scale = self._scale.cpu().numpy().copy()
+            scale[self._columns[beyond]] = MOVE_SIZE / moves[beyond]
+            self._scale.copy_(torch.from_numpy(scale))
+            self._set_reach()
 
 
 class Inputs(nn.Module):
@@ -51,12 +81,9 @@ class Inputs(nn.Module):
         for leaf in observations.leaves:
             where = ... if observations.pixels else leaf.columns
             if isinstance(leaf.space, Box):
-                span = 255.0 if observations.pixels else finite_range(leaf.space)
-                if observations.pixels or image_layout(leaf.space):
-                    self._std_offset[where] = span * PIXEL_STD_OFFSET
-                    self._fallback_std[where] = np.where(span > 0, span, 1)
-                elif normalize:
-                    self._fallback_std[where] = np.where(span > 0, span / 2, 1)
+                # No other scale comes from a declared bound, which may mean "none".
+                if observations.pixels or is_pixels(leaf.space):
+                    self._std_offset[where], self._fallback_std[where] = PIXEL_STD_OFFSET, 255
                 if boards and not observations.pixels and is_coded_board(leaf.space):
                     self._std_offset[where], as_is[where] = CODE_STD_OFFSET, codes
             elif isinstance(leaf.space, Discrete | MultiDiscrete):
@@ -70,6 +97,8 @@ class Inputs(nn.Module):
         self.register_buffer("hot_values", torch.tensor(values).float(), persistent=False)
         self.register_buffer("as_is", torch.from_numpy(as_is), persistent=False)
         self._passes_codes = bool(as_is.any())
+        self._quantities = np.zeros(shape, bool) if observations.pixels else self._std_offset == 0
+        self._quantities[..., columns] = False
         self.shape = (planes + len(columns), *sides)
 
     def update(self, obs: np.ndarray) -> None:
@@ -89,11 +118,17 @@ class Inputs(nn.Module):
             variance = (1 - share) * (variance + share * shift**2) + share * spread
             mean, seen = mean + share * shift, seen + len(batch)
         std = np.sqrt(variance) + self._std_offset
-        varies = std > 1e-6 * np.abs(mean) + 1e-30  # by more than float32's rounding
         self.count.fill_(seen)
-        scale = 1 / np.where(varies, std, self._fallback_std)
+        scale = 1 / np.where(std > _rounding(mean), std, self._fallback_std)
         for buffer, value in ((self.mean, mean), (self.variance, variance), (self.scale, scale)):
             buffer.copy_(torch.from_numpy(value.astype(np.float32)))  # MPS has no float64
+
+    def still_inputs(self) -> StillInputs | None:
+        mean, variance = self.mean.cpu().numpy(), self.variance.cpu().numpy()
+        still = self._quantities & (np.sqrt(variance) <= _rounding(mean))
+        if not (self.normalizes and still.any()):
+            return None
+        return StillInputs(np.flatnonzero(still), mean, self.scale)
 
     def forward(self, obs: Tensor) -> Tensor:
         if self._observations.takes_mask:

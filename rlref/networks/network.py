@@ -33,6 +33,7 @@ class Network(nn.Module):
             observations, settings.normalize_obs, settings.boards, settings.board_codes > 0
         )
         self.register_buffer("reward_scale", torch.tensor(1.0))
+        self.averages: list[Network] = []  # of its weights, which a change of units must take along
         self.observations, self.actions = observations, actions
         self.state_size = settings.state_size  # a state is all zeros at an episode's start
 

@@ -92,6 +92,12 @@ class Priorities:
         """They count from the next `settle`, so that a vector step waits once for them all."""
         self._taken.append((slots, priorities.clone()))
 
+    def rescale(self, factor: float) -> None:
+        self.settle()
+        self._max_priority *= factor
+        self._tree.leaves *= factor**self._alpha
+        self._tree.rebuild()
+
     def settle(self) -> None:
         if self._taken:
             slots, tensors = zip(*self._taken, strict=True)
@@ -160,6 +166,10 @@ class DevicePriorities:
         self._leaves.scatter_reduce_(0, batch.slots, self._leaf(new), "amax", include_self=False)
         self._max_priority.copy_(torch.maximum(self._max_priority, new.max()))
         return ()
+
+    def rescale(self, factor: float) -> None:
+        self._max_priority.mul_(factor)
+        self._leaves.copy_((self._leaves.double() * factor**self._alpha).ceil())
 
     def settle(self) -> None:
         """They have counted at once."""

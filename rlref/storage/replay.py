@@ -232,6 +232,8 @@ class Replay:
                 "storage.prioritized=true needs an objective whose Loss has priorities. An update "
                 "that does not give its batch to the learner must set batch.priorities, or None."
             )
+        if hasattr(batch, "priority_factor"):  # the loss has changed its unit
+            kept.rescale(batch.priority_factor)
         if batch.priorities is not None:
             kept.take(slots, self._runtime.tensor(batch.priorities))
 

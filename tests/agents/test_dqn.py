@@ -197,7 +197,7 @@ def test_statistics_freeze_after_the_warm_up():
 
 
 @pytest.mark.parametrize(
-    ("v_max", "total_steps", "warnings"), [(3, 4000, 1), (30, 4000, 0), (3, 10_000, 0)]
+    ("v_max", "total_steps", "warnings"), [(3, 4000, 1), (30, 4000, 0), (3, 20_000, 0)]
 )
 def test_targets_beyond_the_support_are_warned_of_once_after_the_first_tenth(
     v_max, total_steps, warnings, caplog
@@ -207,7 +207,5 @@ def test_targets_beyond_the_support_are_warned_of_once_after_the_first_tenth(
         f"agent.lr=0.02 agent.target_every_steps=20 total_steps={total_steps} "
         "storage.warmup_steps=0 storage.steps_per_update=4"
     )
-    for step in trainer.run(800):
-        if step % 200 == 0:
-            trainer.agent.metrics()
+    list(trainer.run(1600))
     assert caplog.text.count("pile up at the edge") == warnings

@@ -59,13 +59,3 @@ def test_with_its_defaults_it_takes_a_rare_large_reward(tmp_path, agent):
     steps = 12_000 if agent == "ppo" else 4000
     result = train(tmp_path, f"agent={agent} env=tests.toys:Lottery total_steps={steps}")
     assert rlref.load_policy(result.run_dir).act(np.ones(1)) == 1
-
-
-@pytest.mark.parametrize(
-    ("agent", "key"), [("dqn", "storage.warmup_steps"), ("c51", "agent.v_min and agent.v_max")]
-)
-def test_a_reward_far_beyond_the_warm_up_is_warned_of_once(tmp_path, agent, key, caplog):
-    words = "total_steps=1700 storage.steps_per_update=50 agent.hidden=[8]"
-    train(tmp_path, f"agent={agent} env=tests.toys:Windfall {words}")
-    (warning,) = [text for text in caplog.messages if "A reward of 1e+03 at step 1,600" in text]
-    assert key in warning

@@ -1,8 +1,11 @@
 """The stand-in for CUDA's capture has its rules, and a graph that breaks one goes on eagerly."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
+import torch._inductor
 from torch import nn
 
 from rlref.core import Batch
@@ -17,11 +20,11 @@ class Adder(nn.Module):
     def __init__(self):
         super().__init__()
         self.register_buffer("total", torch.zeros(2))
-        self.factor, self.calls = 1.0, 0
+        self.unseen = SimpleNamespace(factor=1.0, calls=0)  # a graph looks only at modules
 
     def add(self, batch):
-        self.calls += 1
-        return (self.total.add_(batch.x * self.factor).clone(),)
+        self.unseen.calls += 1
+        return (self.total.add_(batch.x * self.unseen.factor).clone(),)
 
 
 def graph_of(work, device="cpu"):
@@ -35,9 +38,9 @@ def graph_of(work, device="cpu"):
 def test_trials_leave_no_trace_and_later_replays_run_no_python(device, caplog):
     owner, add = graph_of(Adder.add, device)
     assert [add(1, n).tolist() for n in (1, 2, 3)] == [[1, 1], [2, 3], [3, 6]]
-    calls = owner.calls
+    calls = owner.unseen.calls
     assert [add(1, n).tolist() for n in (4, 5)] == [[4, 10], [5, 15]]
-    assert owner.calls == calls
+    assert owner.unseen.calls == calls
     assert "eagerly" not in caplog.text
 
 
@@ -46,7 +49,7 @@ def test_python_values_are_frozen_and_outputs_are_overwritten(device):
     owner, add = graph_of(Adder.add, device)
     for _ in range(CHECKED_REPLAYS):
         held = add(1, 1)
-    owner.factor = 100.0
+    owner.unseen.factor = 100.0
     assert add(1, 1).data_ptr() == held.data_ptr()
     assert held.tolist() == [CHECKED_REPLAYS + 1] * 2
 
@@ -88,7 +91,7 @@ def test_what_cannot_be_captured_goes_on_eagerly_and_says_so_once(work, device, 
 def test_a_replay_that_differs_from_the_eager_step_is_dropped(device, caplog):
     owner, add = graph_of(Adder.add, device)
     found = []
-    for owner.factor in (1.0, 2.0, 3.0, 4.0, 5.0):
+    for owner.unseen.factor in (1.0, 2.0, 3.0, 4.0, 5.0):
         found.append(add(1, 0)[0].item())
     assert found == [1, 3, 6, 10, 15]
     assert caplog.text.count("its replay differs from the eager step") == 1
@@ -111,7 +114,7 @@ def test_a_batch_of_another_shape_runs_eagerly_and_says_so_once(caplog):
     graph = Graph(nn.Identity(), lambda batch: (batch.x.sum(),), runtime, "the sum")
     sums = [graph(Batch(x=np.ones(n, np.float32)))[0].item() for n in (2, 2, 2, 2, 3, 2)]
     assert sums == [2, 2, 2, 2, 3, 2]
-    assert caplog.text.count("other fields or shapes") == 1
+    assert caplog.text.count("fields or shapes") == 1
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -133,3 +136,34 @@ def test_a_number_in_the_batch_is_an_input_and_is_not_frozen(device):
     graph = Graph(nn.Identity(), lambda batch: (batch.share * batch.count,), runtime, "the product")
     found = [graph(Batch(share=n / 2, count=n))[0].item() for n in range(6)]
     assert found == [n * n / 2 for n in range(6)]
+
+
+def counts(owner, batch):
+    owner.count += 1
+    return (batch.x * (owner.count > 5),)
+
+
+def lists(owner, batch):
+    owner.seen.append(None)
+    return (batch.x * (len(owner.seen) > 5),)
+
+
+@pytest.mark.parametrize("compile", [False, True])
+@pytest.mark.parametrize("work", [counts, lists])
+def test_work_that_counts_in_python_stays_eager_and_counts_right(
+    work, compile, caplog, monkeypatch
+):
+    monkeypatch.setattr(torch._inductor, "compile", lambda graph, *_: graph)
+    owner, runtime = Adder(), Runtime(CPU, capture=not compile, compile=compile)
+    owner.count, owner.seen = 0, []
+    graph = Graph(owner, lambda batch: work(owner, batch), runtime, "the count")
+    assert [graph(Batch(x=1.0))[0].item() for _ in range(8)] == [0] * 5 + [1] * 3
+    assert "it changes the Python value Adder." in caplog.text
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_a_modules_number_that_is_set_from_outside_is_not_frozen(device, caplog):
+    owner, scale = graph_of(lambda owner, batch: (batch.x * owner.weight,), device)
+    found = [scale(1)[0].item() for owner.weight in [1] * 5 + [2, 3, 1]]
+    assert found == [1] * 5 + [2, 3, 1]
+    assert caplog.text.count("a Python value in your modules") == 1

@@ -49,7 +49,7 @@ def test_statistics_gathered_in_pieces_equal_those_of_the_whole():
 def test_a_number_that_never_varied_is_not_blown_up():
     inputs = Inputs(Observations(Box(0, 20, (1,))), normalize=True)
     inputs.update(np.full((50, 1), 0.1, np.float32))
-    assert inputs(torch.tensor([[10.1]])).item() == pytest.approx(1, abs=0.01)
+    assert inputs(torch.tensor([[1.1]])).item() == pytest.approx(1, abs=0.01)
 
 
 def test_each_pixel_is_standardised_by_the_newest_frames_and_clipped():

@@ -6,7 +6,7 @@ import numpy as np
 from torch import Tensor, nn
 
 from rlref.agents.agent import Agent
-from rlref.agents.dqn.calibration import Calibration
+from rlref.agents.dqn.calibration import SUPPORT_CHECK_UPDATES, Calibration
 from rlref.agents.dqn.network import QNetwork
 from rlref.agents.dqn.objective import DQNObjective
 from rlref.agents.dqn.settings import DQNSettings
@@ -50,6 +50,8 @@ class DQN(Agent):
 
     def update(self, batch: Batch) -> None:
         settings = self.settings
+        if self._calibration.outgrown_by:
+            self._make_room_for_rewards(batch)
         if settings.noisy:  # a draw each for predicting, valuing and choosing
             batch.noise = self.runtime.normal(3, self.network.noise_size)
         if settings.head == "implicit":
@@ -63,6 +65,14 @@ class DQN(Agent):
             self.sync_target()
             self._target_syncs += 1
         self._last_update_step = batch.step
+        if settings.head == "categorical" and self.updates % SUPPORT_CHECK_UPDATES == 0:
+            self._calibration.check_support(self.learner, batch.step)
+
+    def _make_room_for_rewards(self, batch: Batch) -> None:
+        copies = [self.network, self._target.target, *self.network.averages]
+        factor = self._calibration.grow([getattr(x, "body", x) for x in copies], batch)
+        batch.priority_factor = 1 / factor  # the stored ones are errors in the old scale
+        self.learner.forget(self.network.body.outputs.parameters())
 
     def sync_target(self) -> None:
         """Makes the target network a copy of the online one."""
@@ -83,26 +93,23 @@ class DQN(Agent):
         calibration, rewards = self._calibration, transition.reward.tolist()
         low, high = calibration.covered_rewards
         if min(rewards) < low or max(rewards) > high:
-            calibration.warn_of_reward(
-                min(rewards) if min(rewards) < low else max(rewards), self._step
-            )
-        if not (calibration.inputs_frozen and calibration.rewards_frozen):
+            calibration.note_rewards(min(rewards), max(rewards))
+        if calibration.needs_data:
             calibration.add(transition, self._step, self.updates)
 
     def metrics(self) -> dict[str, float]:
         row = super().metrics() | {"train/epsilon": self.epsilon(self._step)}
         if self.settings.target_tau is None:
             row["train/target_syncs"] = self._target_syncs
-        self._calibration.check_support(row.get("train/beyond_support", 0), self._step)
         return row
 
     def state_dict(self) -> State:
         return super().state_dict() | {
-            "frozen": [self._calibration.inputs_frozen, self._calibration.rewards_frozen],
+            **self._calibration.state_dict(),
             "counters": [self._step, self._last_update_step, self._target_syncs],
         }
 
     def load_state_dict(self, state: State) -> None:
         super().load_state_dict(state)
-        self._calibration.freeze(*state["frozen"])
+        self._calibration.load_state_dict(state)
         self._step, self._last_update_step, self._target_syncs = state["counters"]
