@@ -5,10 +5,8 @@ from time import perf_counter
 from typing import Any
 
 import numpy as np
-from torch import Tensor
 
-from rlref.core import IDLE, Agent, EnvGroup, Extras, Logger, State, Storage, Transition, VectorEnv
-from rlref.errors import NonFiniteError, RlrefError
+from rlref.core import IDLE, Agent, EnvGroup, Extras, Logger, State, Storage, VectorEnv
 
 
 class Trainer:
@@ -53,9 +51,7 @@ class Trainer:
         _, extras = self._sent.pop(index)
         if IDLE in transition.info:
             extras = {**extras, IDLE: transition.info[IDLE]}
-        changed = self.agent.observe(transition)
-        if changed is not None and changed is not transition:
-            transition = _storable(changed, transition, self.step)
+        transition = self.agent.observe(transition)
         self.agent.track(transition)
         self.storage.add(transition, extras, group.columns)
         for env, score, length, numbers in episodes:
@@ -97,7 +93,7 @@ class Trainer:
 
     def load_state_dict(self, state: State) -> None:
         self.step = state["step"]
-        self.agent.load_state_dict(state["agent"])
+        self.agent.load_state_dict(_read(state["agent"]))
         self.storage.load_state_dict(state["storage"])
         self.envs.load_state_dict(state["envs"])
         if (sent := state.get("sent")) and self.envs.not_restored is None:
@@ -108,28 +104,10 @@ class Trainer:
                 group.send(action)
 
 
-def _storable(changed: object, original: Transition, step: int) -> Transition:
-    """What `observe` returned, as arrays like the envs' own."""
-    if not isinstance(changed, Transition):
-        raise RlrefError(f"observe must return a transition or None, not {changed!r:.80}.")
-    for name in ("obs", "next_obs", "reset"):
-        found, given = getattr(changed, name), getattr(original, name)
-        if found is not given and not np.array_equal(found, given):
-            raise RlrefError(
-                f"observe may not change {name}, since each observation is stored once, as it was "
-                "acted on. Change it in env.wrappers, or in the batch that update is given."
-            )
-    arrays: dict[str, Any] = {}
-    for name in ("action", "reward", "terminated", "truncated"):
-        found, given = getattr(changed, name), getattr(original, name)
-        if isinstance(found, Tensor):
-            found = found.numpy(force=True)
-        arrays[name] = np.asarray(found, given.dtype)
-        if arrays[name].shape != given.shape:
-            raise RlrefError(
-                f"observe returned a {name} of shape {arrays[name].shape}. It must keep the shape "
-                f"{given.shape}, with a row for each env."
-            )
-    if not np.isfinite(arrays["reward"]).all():
-        raise NonFiniteError(f"observe returned the rewards {arrays['reward']} at step {step}.")
-    return original._replace(**arrays)
+def _read(state: Any) -> Any:
+    """With its saved arrays as real ones, for a subclass to keep. The learner reads its own."""
+    if isinstance(state, dict):
+        return {name: x if name == "learner" else _read(x) for name, x in state.items()}
+    if isinstance(state, list):
+        return [_read(item) for item in state]
+    return np.asarray(state) if hasattr(state, "pieces") else state

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from rlref.core import Extras, State, Transition
 from rlref.errors import refuse_if
+from rlref.learning.generators import generator_states, set_generator_states
 from rlref.learning.graph import Runtime
 from rlref.learning.learner import Learner
 from rlref.learning.objective import Objective
@@ -29,6 +30,7 @@ class Agent:
         self.settings: Any = run.agent
         self.return_statistics = ReturnStatistics(run.env.num_envs, run.agent.gamma)
         self.latest_metrics: dict[str, float] = {}  # each log row has them as they then stand
+        self._is_built_in = type(self).__module__.startswith("rlref.")
         self._warned_of_late_part = False
 
     def make_objective(self) -> Objective:
@@ -44,8 +46,8 @@ class Agent:
         """Actions for the envs, and arrays to store with them, which `update` finds as fields."""
         raise NotImplementedError
 
-    def observe(self, transition: Transition) -> Transition | None:
-        """Sees each transition first. If it returns one, that is stored and learnt from."""
+    def observe(self, transition: Transition) -> Transition:
+        """Sees each transition first. What it returns is stored; None leaves it as it is."""
         return transition
 
     def track(self, transition: Transition) -> None:
@@ -71,24 +73,13 @@ class Agent:
         )
         # What the agent holds joins the objective, which is all that the learner knows.
         known = {*objective.modules(), *objective.parameters()}
-        for name, part in self._parts():
+        own = {name: x for name, x in vars(objective).items() if not name.startswith("_")}
+        for name, part in [*_parts(vars(self)), *_parts(own)]:
             if part not in known:
                 part = part if isinstance(part, nn.Module) else nn.ParameterList([part])
                 objective.add_module(f"agent_{name}", part)
         groups = self.parameter_groups()
         return Learner(objective, self.settings, self.run.total_steps, self.runtime, groups)
-
-    def _parts(self) -> Iterator[tuple[str, nn.Module | nn.Parameter]]:
-        """The modules among its attributes; then its parameters, and those in lists and dicts."""
-        attributes = {name: x for name, x in vars(self).items() if name != "objective"}
-        yield from ((name, x) for name, x in attributes.items() if isinstance(x, nn.Module))
-        for name, value in attributes.items():
-            if isinstance(value, nn.Parameter):
-                yield name, value
-            elif isinstance(value, list | tuple | dict):
-                for index, item in enumerate(value.values() if isinstance(value, dict) else value):
-                    if isinstance(item, nn.Module | nn.Parameter):
-                        yield f"{name}_{index}", item
 
     @torch.no_grad()
     def reinitialize(self, module: nn.Module) -> None:
@@ -124,15 +115,16 @@ class Agent:
     def metrics(self) -> dict[str, float]:
         """What to log about the time since the last call."""
         self._notice_late_parts()
-        return self.learner.metrics() | self.latest_metrics
+        return self.learner.metrics() | {name: float(x) for name, x in self.latest_metrics.items()}
 
     def _notice_late_parts(self) -> None:
         refuse_if(
             self.objective is not self.learner.objective,
             "To change the loss, override make_objective() and return it from there.",
         )
+        self.learner.require_same_tensors()
         known = set(self.objective.parameters())
-        for name, part in () if self._warned_of_late_part else self._parts():
+        for name, part in () if self._warned_of_late_part else _parts(vars(self)):
             weights = part.parameters() if isinstance(part, nn.Module) else [part]
             if any(weight.requires_grad and weight not in known for weight in weights):
                 self._warned_of_late_part = True
@@ -146,14 +138,25 @@ class Agent:
             "learner": self.learner.state_dict(),
             "rewards": self.return_statistics.state_dict(),
             "rng": self.runtime.rng.bit_generator.state,
-            "torch_rng": torch.get_rng_state().numpy(),  # a hook may draw from it
-            "latest": dict(self.latest_metrics),
+            "generators": {} if self._is_built_in else generator_states(self.runtime.device),
+            "latest": {name: float(value) for name, value in self.latest_metrics.items()},
         }
 
     def load_state_dict(self, state: State) -> None:
         self.learner.load_state_dict(state["learner"])
         self.return_statistics.load_state_dict(state["rewards"])
         self.runtime.rng.bit_generator.state = state["rng"]
-        if state["torch_rng"] is not None:
-            torch.set_rng_state(torch.from_numpy(np.array(state["torch_rng"])))
+        set_generator_states(state["generators"], self.runtime.device)
         self.latest_metrics = dict(state["latest"])
+
+
+def _parts(attributes: dict[str, Any]) -> Iterator[tuple[str, nn.Module | nn.Parameter]]:
+    """The modules among these; then the parameters, and what lies in lists and dicts."""
+    yield from ((name, x) for name, x in attributes.items() if isinstance(x, nn.Module))
+    for name, value in attributes.items():
+        if isinstance(value, nn.Parameter):
+            yield name, value
+        elif isinstance(value, list | tuple | dict):
+            for index, item in enumerate(value.values() if isinstance(value, dict) else value):
+                if isinstance(item, nn.Module | nn.Parameter):
+                    yield f"{name}_{index}", item

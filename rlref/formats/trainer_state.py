@@ -60,7 +60,7 @@ def from_2_to_3(trainer: State, config: State) -> None:
     trainer["envs"].setdefault("tally", {"last": last, "sums": sums, "success": False})
     trainer["envs"]["journal"].setdefault("frame_check_steps", 1)
     trainer["envs"]["journal"].setdefault("last_seen", None)
-    agent["torch_rng"] = None
+    agent["generators"] = {}
     # It has no count of resets, and of a subclass's modules only those that its objective used.
     agent["learner"]["partial"] = True
     # Format 1 chose between Muon and Adam by a layer's name, and such a run goes on that way.

@@ -45,8 +45,9 @@ class Runtime:
     def tensor(self, data: Any) -> Tensor:
         """An array or a number on the device, with no wait. On a CPU it shares their memory."""
         if isinstance(data, Tensor):
-            is_plain = data.is_contiguous() and not data.requires_grad
-            return data if is_plain else data.detach().contiguous()
+            if data.is_cpu == self.on_cpu and data.is_contiguous() and not data.requires_grad:
+                return data
+            return data.detach().to(self.device).contiguous()
         array = np.asarray(data, np.float32 if isinstance(data, float) else None, order="C")
         if self.on_cuda:
             return cuda.pinned(array).to(self.device, non_blocking=True)
@@ -110,14 +111,14 @@ class Graph:
         compiles: bool = True,
     ) -> None:
         self._owner, self._work, self._runtime, self._what = owner, work, runtime, what
-        self._compiles, self._warned = compiles and runtime.compile, False
+        self.compiles, self._warned = compiles and runtime.compile, False
         self._form: list[Any] = []
         self.fast: Callable[..., Sequence[Tensor]] | None = None  # takes the fields in order
 
     def __call__(self, batch: Batch) -> Sequence[Tensor]:
         runtime = self._runtime
         fields = {name: x for name, x in vars(batch).items() if name not in _BOOKKEEPING}
-        if self._compiles or runtime.capture:
+        if self.compiles or runtime.capture:
             values = list(fields.values())
             if runtime.capture:  # which uploads each straight to its place
                 values = [x if hasattr(x, "shape") else runtime.tensor(x) for x in values]
@@ -142,7 +143,7 @@ class Graph:
         runtime = self._runtime
         inputs = [runtime.tensor(value) for value in values]
         compiled = (
-            tracing.try_compiling(flat, inputs, runtime, self._what) if self._compiles else None
+            tracing.try_compiling(flat, inputs, runtime, self._what) if self.compiles else None
         )
         if runtime.capture:
             return Captured(flat, compiled, inputs, runtime, self._what)

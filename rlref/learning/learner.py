@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from rlref.core import Batch, State
-from rlref.errors import refuse_if
+from rlref.errors import RlrefError, refuse_if
 from rlref.learning.graph import Graph, Runtime, diverged
 from rlref.learning.objective import Loss, Objective, has_foreign_parts
 from rlref.learning.parameters import Group, TorchOptimizer, trained_weights
@@ -63,6 +63,7 @@ class Learner:
         self._used: list[int] = []  # the weights that the loss depends on
         self._checked = False
         self.updates = self._updates_logged = 0
+        self._places = self._current_places()
 
     def step(self, batch: Batch) -> None:
         """One update, at the rate that `batch.step` has. It sets `batch.priorities`, if any."""
@@ -85,6 +86,8 @@ class Learner:
     def _descend(self, batch: Batch) -> Sequence[Tensor]:
         """Returns the metrics, and any priorities. For a torch optimiser, the gradients follow."""
         tensors, eps = self._tensors, self._settings.optimizer_eps
+        if self._has_modes and hasattr(batch, "pick_all"):
+            batch.pick_all()
         with self._training():
             loss = self.objective(batch)
         if not self._checked:
@@ -184,6 +187,23 @@ class Learner:
                     moment.zero_()
                 if self._torch_optimizer is not None:
                     self._torch_optimizer.optimizer.state.pop(each.weight, None)
+
+    def _current_places(self) -> dict[str, tuple[int, int]]:
+        """Where the tensors lie that the optimiser, or a compiled or captured graph, holds."""
+        tensors: dict[str, Tensor] = dict(self.objective.named_parameters())
+        if self._runtime.capture or self.graph.compiles:
+            tensors |= self.objective.named_buffers()
+        else:
+            tensors = {name: weight for name, weight in tensors.items() if weight.requires_grad}
+        return {name: (x.data_ptr(), x.requires_grad) for name, x in tensors.items()}
+
+    def require_same_tensors(self) -> None:
+        for name, _ in sorted(self._current_places().items() ^ self._places.items()):
+            raise RlrefError(
+                f"{name} was added, replaced or thawed during the run, and would not be learnt or "
+                "seen. Make it in __init__, and change it in place: by copy_, mul_ or fill_ under "
+                "torch.no_grad(), or by reinitialize."
+            )
 
     def latest(self, metric: str) -> Tensor | None:
         """One of the objective's metrics at the last update, if it has that one."""

@@ -7,6 +7,8 @@ import numpy as np
 import torch
 
 from rlref.agents.agent import Agent
+from rlref.agents.checked_hooks import CheckedAct, CheckedObserve
+from rlref.agents.rollout_agent import RolloutAgent
 from rlref.core import Logger, Storage
 from rlref.envs.groups import EnvGroups
 from rlref.errors import RlrefError, refuse_if
@@ -76,9 +78,9 @@ def make_runtime(settings: Settings, must_compile: bool) -> Runtime:
 
 def make_trainer(spec: RunSpec, runtime: Runtime, logger: Logger) -> Trainer:
     settings, envs = spec.settings, spec.envs
-    kind = built_in = import_subclass(settings.agent.agent_class, Agent, "agent_class")
+    kind = import_subclass(settings.agent.agent_class, Agent, "agent_class")
     if settings.agent._target_ is not None:
-        kind = import_subclass(settings.agent._target_, built_in, "agent._target_")
+        kind = import_subclass(settings.agent._target_, kind, "agent._target_")
     runtime.seed_torch("agent")  # for the layers that a subclass makes
     agent = kind(spec.policy.network, settings, runtime, **settings.agent.kwargs)
     agent.learner  # noqa: B018  (made now, so that a mistake in it shows before the run starts)
@@ -86,10 +88,17 @@ def make_trainer(spec: RunSpec, runtime: Runtime, logger: Logger) -> Trainer:
     with suppress(AttributeError, TypeError, KeyError, IndexError, ValueError):
         require_savable(agent.state_dict(), f"{kind.__name__}.state_dict()")
 
-    # A subclass may keep something for each env, as a recurrent policy does.
-    hooks = ("act", "observe", "track")
-    sees_steps = any(getattr(kind, hook) is not getattr(built_in, hook) for hook in hooks)
-    if isinstance(envs, EnvGroups) and (sees_steps or agent.network.state_size):
+    own_hooks = [
+        hook
+        for hook in ("act", "observe", "track")
+        if not getattr(agent, hook).__module__.startswith("rlref.")
+    ]
+    if "act" in own_hooks:
+        agent.act = CheckedAct(agent.act, needs_value=isinstance(agent, RolloutAgent))
+    if "observe" in own_hooks:
+        agent.observe = CheckedObserve(agent.observe)
+    # A user's hook may keep something for each env, as a recurrent policy does.
+    if isinstance(envs, EnvGroups) and (own_hooks or agent.network.state_size):
         envs.step_as_one()
     return Trainer(agent, envs, make_storage(spec, runtime), logger)
 

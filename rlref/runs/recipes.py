@@ -56,10 +56,17 @@ def recipes_at(path: Path | None, settings: Settings) -> Recipes:
         return current
     beside = sorted(path.parent.glob("*-seed*-*")) if settings.run_dir is None else []
     namesakes = [other for other in beside if other.name.startswith(agent_and_env(settings))]
-    for folder in map(RunFolder, [path, *namesakes, *beside]):
-        if folder.holds_run:
-            return current | folder.read_identity()["recipes"]
-    return current
+    runs = (run for run in map(RunFolder, [path, *namesakes, *beside]) if run.holds_run)
+    if (first := next(runs, None)) is None:
+        return current
+    recipes = current | first.read_identity()["recipes"]
+    # A recorded suite may have rules for one subclass alone, and only that one's runs hold them.
+    if settings.agent._target_ and "when" in (suite := recipes["suite"][settings.env.suite]):
+        for run in runs:
+            suite["when"] |= run.read_identity()["recipes"]["suite"][settings.env.suite].get(
+                "when", {}
+            )
+    return recipes
 
 
 def recipe_values(

@@ -22,7 +22,7 @@ from rlref.core import (
     committed_zeros,
     restore_array,
 )
-from rlref.errors import RlrefError, refuse_if
+from rlref.errors import RlrefError
 from rlref.learning.graph import Graph, Runtime
 from rlref.maths.returns import n_step_return
 from rlref.maths.schedules import anneal
@@ -123,10 +123,6 @@ class Replay:
             )
 
     def _add_extra(self, name: str, rows: Any) -> None:
-        refuse_if(
-            name in (*self._table, *_SAMPLED, "step", "priorities", "slots"),
-            f"act returns the extra `{name}`, which is a name of the replay's own. Rename it.",
-        )
         self._add_column(name, rows.shape[1:], rows.dtype)
         if name != IDLE:
             self._extras.append(name)

@@ -17,7 +17,6 @@ from rlref.core import (
     committed_zeros,
     restore_array,
 )
-from rlref.errors import refuse_if
 from rlref.learning.graph import Runtime
 from rlref.settings.schema import Settings
 from rlref.spaces import Actions, Observations
@@ -39,6 +38,12 @@ class Minibatch(Batch):
         else:
             raise AttributeError(f"The batch has no `{name}`.")
         return given[name]
+
+    def pick_all(self) -> None:
+        """For code that may list or copy the fields. An unread `next_obs` stays unmade."""
+        for name in [*vars(self), "_obs"]:
+            if name not in ("_rows", "_frames", "_frame_rows"):
+                getattr(self, name.removeprefix("_"))
 
 
 class Rollout(Batch):
@@ -148,10 +153,6 @@ class RolloutStorage:
         self._filled = 0
 
     def _add_column(self, name: str, shape: tuple[int, ...], dtype: Any) -> None:
-        refuse_if(
-            hasattr(Rollout, name) or name == "step",
-            f"act returns the extra `{name}`, which is a name of the rollout's own. Rename it.",
-        )
         self._columns[name] = committed_zeros((*self._shape, *shape), dtype)
 
     def _overflow(self) -> None:

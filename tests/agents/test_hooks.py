@@ -1,6 +1,8 @@
 """What docs/extending.md promises of each hook."""
 
 import copy
+import random
+from contextlib import nullcontext
 
 import gymnasium as gym
 import numpy as np
@@ -54,7 +56,8 @@ class Punishing(gym.RewardWrapper):
         (lambda t: t.reward, "must return a transition or None"),
         (lambda t: t._replace(next_obs=t.next_obs * 2), "may not change next_obs"),
         (lambda t: t._replace(reward=t.reward[:, None]), r"reward of shape \(2, 1\)"),
-        (lambda t: t._replace(reward=t.reward * np.nan), "the rewards .*nan.* at step 2"),
+        (lambda t: t._replace(reward=t.reward * np.nan), "the rewards .*nan"),
+        (lambda t: t.next_obs.fill(0), "may not change next_obs"),
     ],
 )
 def test_a_change_that_cannot_be_stored_is_refused(change, message, monkeypatch):
@@ -257,3 +260,115 @@ def test_a_users_torso_gets_a_board_as_planes(more, shape):
     trainer.policy.act(obs)
     assert torso.shape == seen[0].shape[1:] == shape
     assert more or np.array_equal(seen[0][0] > 0, obs["image"].transpose(2, 0, 1) > 0)
+
+
+@pytest.mark.parametrize(
+    ("result", "message"),
+    [
+        (lambda action, extras, step: action, "must return .action, extras."),
+        (lambda action, extras, step: (action, {}), "the extras that super"),
+        (lambda action, extras, step: (action[0], extras), "`action` must be numbers, with a row"),
+        (lambda action, extras, step: (action, extras | {"reward": action}), "Rename it"),
+        (
+            lambda action, extras, step: (action, extras | {"x": np.full(2, step and 0.7)}),
+            "`x` at every step, with the type",
+        ),
+    ],
+)
+def test_what_act_returns_is_refused_if_it_cannot_be_stored(result, message, monkeypatch):
+    def act(self, obs, step):
+        return result(*rlref.PPO.act(self, obs, step), step)
+
+    with pytest.raises(RlrefError, match=message):
+        trained(f"{PPO} {subclass(monkeypatch, rlref.PPO, act=act)}")
+
+
+class Remembering(rlref.PPO):
+    """Keeps what it is given, changes what it gave, and draws from every global generator."""
+
+    def __init__(self, *given):
+        super().__init__(*given)
+        self.counts, self.shown = np.zeros(2, int), []
+        random.seed(0), np.random.seed(0)
+
+    def act(self, obs, step):
+        self.shown.append(obs)
+        action, extras = super().act(obs, step)
+        return torch.from_numpy(action), extras | {"count": self.counts}
+
+    def observe(self, transition):
+        self.counts += 1
+        self.latest_metrics["mine/noise"] = noise = torch.rand(()) + random.random()
+        reward = transition.reward + noise.item() + np.random.rand()
+        return transition._replace(reward=reward, terminated=[False, False])
+
+    def update(self, rollout):
+        assert rollout.count.tolist() == [(rollout.step + row) // 2 for row in range(50)]
+        assert rollout.truncated.equal(rollout.reset) and not self.shown[-1].equal(self.shown[-2])
+        super().update(rollout)
+
+    def state_dict(self):
+        return super().state_dict() | {"counts": self.counts}
+
+    def load_state_dict(self, state):
+        super().load_state_dict(state)
+        self.counts = state["counts"]
+
+
+def test_a_hook_may_keep_change_and_draw_what_it_likes(tmp_path):
+    words = f"{PPO} agent._target_={HERE}:Remembering storage.on_device=true"
+    train(tmp_path / "whole", words)
+    stop_at(210, tmp_path / "broken", words)
+    resume(tmp_path / "broken")
+    assert_same_run(tmp_path / "whole", tmp_path / "broken")
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda output: setattr(output.bias, "data", output.bias * 0.8),
+        lambda output: setattr(output, "bias", nn.Parameter(torch.zeros(2))),
+        lambda output: setattr(output, "late", nn.Linear(1, 1)),
+    ],
+)
+def test_a_weight_that_is_replaced_is_refused(change):
+    agent = trainer_for(DQN).agent
+    change(agent.network.body.outputs[0])
+    with pytest.raises(RlrefError, match=r"network\.body\.outputs\.0\.\S+ was added, replaced"):
+        agent.metrics()
+
+
+@anywhere
+def test_a_buffer_that_is_replaced_is_refused_where_a_graph_would_miss_it(on_device):
+    agent = trainer_for(f"{PPO} storage.on_device={on_device}").agent
+    agent.objective.clip = torch.tensor(0.1)
+    with pytest.raises(RlrefError, match="clip was added") if on_device else nullcontext():
+        agent.metrics()
+
+
+def test_a_reward_that_would_broadcast_is_refused():
+    batch = random_batch()
+    batch.reward = batch.reward + torch.zeros(6, 1)
+    with pytest.raises(RlrefError, match=r"keep the shape \[B\]"):
+        trainer_for(DQN).agent.update(batch)
+
+
+class Copying(rlref.PPOObjective):
+    def __init__(self, *given):
+        super().__init__(*given)
+        self.offsets = [nn.Parameter(torch.zeros(()))]
+
+    def forward(self, batch):
+        copied = rlref.Batch(**vars(batch) | {"obs": 2 * vars(batch)["obs"]})
+        return super().forward(copied).plus(self.offsets[0])
+
+
+@anywhere
+def test_an_objective_may_copy_its_batch_and_hold_a_list(on_device, monkeypatch, caplog):
+    own = subclass(monkeypatch, rlref.PPO, make_objective=lambda x: Copying(x.network, x.settings))
+    assert trained(f"{PPO} {own} storage.on_device={on_device}").agent.objective.offsets[0] < -0.01
+    assert "eagerly" not in caplog.text
+
+
+def test_a_tensor_on_the_host_is_moved_to_the_device():
+    assert rlref.Runtime(torch.device("meta")).tensor(torch.tensor(0.3)).is_meta

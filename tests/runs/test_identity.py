@@ -211,3 +211,11 @@ def test_a_subclass_that_played_without_masks_goes_on_without_them(tmp_path):
     words = f"agent=dqn env={masked} run_dir=old"
     assert settings_of(words).env.action_mask
     assert not settings_of(f"{words} agent._target_={config['agent']['_target_']}").env.action_mask
+
+    # So does its run in an experiment, whichever run is the first there.
+    plain = ROOT / "tests/fixtures/format-2/features/masked-replay"
+    shutil.copytree(plain, tmp_path / "runs/study/dqn-a-seed0-0")
+    shutil.copytree(old, tmp_path / "runs/study/dqn-b-seed1-0")
+    words = f"agent=dqn env={masked} experiment=study"
+    assert settings_of(words).env.action_mask
+    assert not settings_of(f"{words} agent._target_={config['agent']['_target_']}").env.action_mask

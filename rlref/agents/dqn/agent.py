@@ -50,6 +50,10 @@ class DQN(Agent):
 
     def update(self, batch: Batch) -> None:
         settings = self.settings
+        if not batch.reward.shape == batch.discount.shape == batch.weight.shape:
+            raise RlrefError(
+                "The batch's reward, discount and weight must each keep the shape [B]."
+            )
         if settings.noisy:  # a draw each for predicting, valuing and choosing
             batch.noise = self.runtime.normal(3, self.network.noise_size)
         if settings.head == "implicit":

@@ -31,7 +31,7 @@ class PPO(RolloutAgent):
         super().__init__(network, run, runtime)
         self._policy = Graph(network, self._sample_actions, runtime, "the policy")
         self._recurrent_state = np.zeros((run.env.num_envs, network.state_size), np.float32)
-        self._checks_first_ratio = has_foreign_parts(network)
+        self._checks_first_ratio = has_foreign_parts(network) and not runtime.bf16
 
     def make_objective(self) -> Objective:
         return PPOObjective(self.network, self.settings)
