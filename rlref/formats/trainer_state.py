@@ -12,8 +12,16 @@ _NO_ACTION = -1  # how format 2 marked an idle step in a replay
 _METRIC_SLOTS = 32
 
 
+def _agent_in(state: State) -> State:
+    """rlref's own part of the agent's state, which a subclass may have put under a key."""
+    if "learner" in state:
+        return state
+    found = (_agent_in(part) for part in state.values() if isinstance(part, dict))
+    return next(filter(None, found), {})
+
+
 def from_1_to_2(trainer: State, config: State) -> None:
-    learner, storage, env = trainer["agent"]["learner"], trainer["storage"], config["env"]
+    learner, storage, env = _agent_in(trainer)["learner"], trainer["storage"], config["env"]
     totals = np.asarray(learner["tensors"]["totals"])
     learner["tensors"]["totals"] = np.pad(totals, (0, _METRIC_SLOTS - len(totals)))
     learner.setdefault("metrics", [])
@@ -53,7 +61,7 @@ def _rollout_with_frames(transitions: State, stack: int) -> State:
 
 
 def from_2_to_3(trainer: State, config: State) -> None:
-    agent, storage = trainer["agent"], trainer["storage"]
+    agent, storage = _agent_in(trainer), trainer["storage"]
     agent.setdefault("latest", {})
     num_envs = config["env"]["num_envs"]
     last, sums = np.full((1, num_envs), np.nan), np.zeros((0, num_envs))
