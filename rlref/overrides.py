@@ -7,12 +7,14 @@ from typing import Any
 
 from rlref.errors import RlrefError, refuse_if
 from rlref.paths import split_arguments
+from rlref.settings.given import Given, Objects
 
 Overrides = Sequence[str] | str | Mapping[str, Any]
 
 RESOLVED_CONFIG = "rlref"
 """Where a job leaves its config in the caller's `wandb.config`, which may then be passed again."""
 GROUPS = ("agent", "env", "storage", "example")
+_ARGUMENT = re.compile(r"(env\.(eval_)?kwargs|agent\.kwargs|wrappers\[\])\.")
 _FOR_CODE = {
     "env": " Pass a function that makes the env as env_factory.",
     "agent": ' Name a class of your own as {"agent._target_": "module:Class"}.',
@@ -33,7 +35,25 @@ def is_mapping(value: Any) -> bool:
     return hasattr(value, "keys") and not isinstance(value, type)
 
 
-def spell(key: str, value: Any) -> str:
+def _survives_hydra(value: Any) -> bool:
+    """NumPy's numbers and OmegaConf's containers count as Python's."""
+    kind, package = type(value), type(value).__module__.partition(".")[0]
+    if kind is dict or (package == "omegaconf" and is_mapping(value)):
+        name = r"(?ai)(?!(true|false|null|inf|nan)$)[a-z_]\w*"
+        keys_survive = all(type(key) is str and re.fullmatch(name, key) for key in value)
+        return keys_survive and all(map(_survives_hydra, value.values()))
+    if kind is list or package == "omegaconf":
+        return all(map(_survives_hydra, value))
+    is_number = package == "numpy" and kind.__name__.startswith(("bool", "int", "uint", "float"))
+    return is_number or kind in (type(None), bool, int, float, str)
+
+
+def spell(key: str, value: Any, objects: Objects) -> str:
+    """Adds to `objects` each argument for the user's code that it spells as a mere text."""
+    if _ARGUMENT.search(key) and not _survives_hydra(value):
+        given = Given.of(value)
+        objects[given] = given
+        return quoted(uninterpolated(given))
     if hasattr(value, "tolist"):  # NumPy's and torch's
         value = value.tolist()
     if value is None:
@@ -46,9 +66,10 @@ def spell(key: str, value: Any) -> str:
         return value if key in GROUPS or key.startswith("hydra/") else quoted(value)
     if is_mapping(value):
         items = dict(value).items()
-        return "{" + ",".join(f"{name}:{spell(f'{key}.{name}', x)}" for name, x in items) + "}"
+        pairs = (f"{name}:{spell(f'{key}.{name}', x, objects)}" for name, x in items)
+        return "{" + ",".join(pairs) + "}"
     if isinstance(value, Sequence) and not isinstance(value, bytes):
-        return "[" + ",".join(spell(f"{key}[]", item) for item in value) + "]"
+        return "[" + ",".join(spell(f"{key}[]", item, objects) for item in value) + "]"
     raise RlrefError(
         f"{key} is {value!r:.80}, and a setting is saved with the run: it must be a number, text, "
         f"a list or a dict of those.{_FOR_CODE.get(key.partition('.')[0], '')}"
@@ -58,13 +79,15 @@ def spell(key: str, value: Any) -> str:
 def dotted(tree: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
     """Nested sections as dotted keys. A value of the user's own `kwargs` stays whole."""
     for name, value in dict(tree).items():
-        if is_mapping(value) and not prefix.endswith("kwargs."):
+        if is_mapping(value) and "kwargs." not in f"{prefix}{name}":
             yield from dotted(value, f"{prefix}{name}.")
         else:
             yield f"{prefix}{name}", value
 
 
-def as_overrides(overrides: Overrides, keywords: Mapping[str, Any]) -> list[str]:
+def as_overrides(
+    overrides: Overrides, keywords: Mapping[str, Any], objects: Objects | None = None
+) -> list[str]:
     """The keywords come last, so they win."""
     listed, values = [], dict(dotted(keywords))
     if is_mapping(overrides):
@@ -77,4 +100,5 @@ def as_overrides(overrides: Overrides, keywords: Mapping[str, Any]) -> list[str]
             f"{overrides!r:.80}.",
         )
         listed = split_arguments(overrides)  # type: ignore[arg-type]
-    return listed + [f"{key}={spell(key, value)}" for key, value in values.items()]
+    objects = {} if objects is None else objects
+    return listed + [f"{key}={spell(key, value, objects)}" for key, value in values.items()]

@@ -10,6 +10,7 @@ from rlref.app.random_state import keeping_random_state
 from rlref.config.composition import asks_for_sweep, chosen_settings, compose
 from rlref.config.request import Request, parse_request
 from rlref.config.resolve import resolve
+from rlref.digests.code import Reading
 from rlref.envs.children import leave_if_worker
 from rlref.envs.specimen import Specimen
 from rlref.errors import RlrefError, refuse_if
@@ -19,6 +20,7 @@ from rlref.runs.console import show_messages
 from rlref.runs.folder import TrainResult, config_text
 from rlref.runs.job import Job
 from rlref.runs.start import run_job
+from rlref.settings.given import Objects
 from rlref.settings.rules import to_config
 from rlref.settings.schema import Flat, Settings
 
@@ -42,13 +44,19 @@ def train(
         callback is not None and not callable(callback),
         f"callback must be one function that takes the progress, not {callback!r:.80}.",
     )
-    request = parse_request(as_overrides(overrides, settings))
+    given = {**overrides, **settings} if isinstance(overrides, dict) else settings
+    remembered = getattr(given.get("resume"), "trained_with", {})
+    env_factory = env_factory or remembered.get("env_factory")
+    objects = dict(remembered.get("objects", {}))
+    request = parse_request(as_overrides(overrides, settings, objects))
     if request.multirun or request.show:
         raise RlrefError("rlref.train trains one run. Use a loop in Python, or the command's -m.")
     job, home = Job(env_factory, callback=callback), Path.cwd()
     with keeping_random_state(), job.specimen:
-        result = run_job(settings_for(request, env_factory, job.specimen), job)
-    return result.with_origin(home, env_factory)
+        with Reading({"env_factory": env_factory}).disregarding_changes():  # it makes an env
+            resolved = settings_for(request, env_factory, job.specimen, objects)
+        result = run_job(resolved, job)
+    return result.with_origin(home, env_factory, objects)
 
 
 def train_command(arguments: list[str]) -> int:
@@ -74,10 +82,11 @@ def settings_for(
     request: Request,
     env_factory: Callable[..., Any] | None = None,
     specimen: Specimen | None = None,
+    objects: Objects | None = None,
 ) -> Settings:
     config = compose(request)
     _refuse_sweep_settings(request, config)
-    return resolve(_chosen(config), env_factory, specimen=specimen)
+    return resolve(_chosen(config), env_factory, specimen=specimen, objects=objects)
 
 
 def _chosen(config: DictConfig) -> Flat:

@@ -7,6 +7,7 @@ from rlref.app.api import settings_for
 from rlref.config.request import parse_request
 from rlref.errors import RlrefError
 from rlref.runs.job import RUNS, Job, planned_folder
+from rlref.runs.user_code import UserCode
 from rlref.settings.schema import Settings
 
 
@@ -29,6 +30,7 @@ def _check(settings: Settings, job: Job) -> int:
     from rlref.runs.spec import specify
     from rlref.runs.wandb_logger import choose_mode
 
+    folder = planned_folder(settings, code=UserCode(settings))
     settings = choose_hardware(settings, 1, settings.compile is True)
     with chdir(os.getcwd()), reporting_stalls(), ExitStack() as cleanup:
         description = describe_env(settings, job, THOROUGH)
@@ -37,7 +39,7 @@ def _check(settings: Settings, job: Job) -> int:
                 print(f"Warning: {finding.message}")
         if errors := [finding.message for finding in description.findings if finding.fatal]:
             raise RlrefError("\n".join(errors))
-        folder, mode = planned_folder(settings), choose_mode(settings.wandb.mode)
+        mode = choose_mode(settings.wandb.mode)
         spec = specify(settings, job, folder or RUNS, mode != "disabled", cleanup, description)
         print("\n".join(summary_lines(spec, folder, mode)))
         require_fit(spec)

@@ -15,6 +15,7 @@ from rlref.files import require_writable, write_atomically
 from rlref.overrides import Overrides, as_overrides, dotted, is_mapping
 from rlref.paths import split_arguments, user_path
 from rlref.runs.invocation import path_hint
+from rlref.settings.given import Objects
 from rlref.settings.parsing import parse
 from rlref.settings.schema import MAX_EPISODES, key
 from rlref.units import format_count
@@ -58,7 +59,9 @@ def _changes_the_env(name: str) -> bool:
     return name.startswith("env.") and name not in _SYNONYMS
 
 
-def _read(typed: Sequence[str], given: Mapping[str, Any]) -> tuple[dict[str, Any], list[str]]:
+def _read(
+    typed: Sequence[str], given: Mapping[str, Any], objects: Objects
+) -> tuple[dict[str, Any], list[str]]:
     """The values of this command's keys, and the env's overrides. Those `given` in Python win."""
     values: dict[str, Any] = {}
     env_overrides = []
@@ -75,7 +78,7 @@ def _read(typed: Sequence[str], given: Mapping[str, Any]) -> tuple[dict[str, Any
             values[_SYNONYMS.get(name, name)] = _value_of(name, text)
     for name, value in given.items():
         if _changes_the_env(name):
-            env_overrides += as_overrides({name: value}, {})
+            env_overrides += as_overrides({name: value}, {}, objects)
         elif name != "checkpoint":
             value = os.fspath(value) if isinstance(value, os.PathLike) else value
             values[_SYNONYMS.get(name, name)] = (
@@ -126,7 +129,8 @@ def evaluate(
     else:
         refuse_if("checkpoint" in given, "Say what to evaluate once: leave checkpoint out.")
         given["checkpoint"] = overrides
-    values, env_overrides = _read(typed, given)
+    objects: Objects = {}
+    values, env_overrides = _read(typed, given, objects)
     parsed = parse(EvaluateSettings, values)
     if not (subject := given.get("checkpoint") or parsed.checkpoint):
         raise RlrefError(
@@ -136,6 +140,10 @@ def evaluate(
         from rlref.policy.loading import load_policy  # brings in torch, which takes seconds
 
         policy = load_policy(subject, env_factory=env_factory, trust_code=parsed.trust_code)
+        if env_overrides:
+            from rlref.config.other_env import with_overrides
+
+            policy.maker = with_overrides(policy.maker, env_overrides, objects)
         return _score(policy, parsed, env_overrides)
 
 
@@ -153,10 +161,6 @@ def _score(
     from rlref.policy.evaluation import Protocol, episode_seeds, evaluation_env, play
     from rlref.policy.video import recording_simulator, require_video_support, window_simulator
 
-    if env_overrides:
-        from rlref.config.other_env import with_overrides
-
-        policy.maker = with_overrides(policy.maker, env_overrides)
     maker, cap = evaluation_env(
         policy.maker, settings.max_episode_steps or policy.max_episode_steps
     )

@@ -1,5 +1,6 @@
 """A saved policy's env, changed by `env.*` overrides."""
 
+from copy import deepcopy
 from dataclasses import replace
 from typing import Any
 
@@ -12,7 +13,8 @@ from rlref.envs.make import EnvMaker
 from rlref.envs.suites import TEMPLATES, id_of_game, preset_of
 from rlref.errors import RlrefError, refuse_if
 from rlref.settings import trust
-from rlref.settings.parsing import flatten, parse_value, plain, put, to_tree, unknown_key, walk
+from rlref.settings.given import Objects, with_objects
+from rlref.settings.parsing import flatten, parse_value, put, to_tree, unknown_key, walk
 from rlref.settings.schema import EnvSettings, Flat
 
 _FOR_TRAINING = (
@@ -30,10 +32,10 @@ def _parsed(override: str) -> tuple[str, Any]:
     return parsed.key_or_group, parsed.value()
 
 
-def with_overrides(maker: EnvMaker, overrides: list[str]) -> EnvMaker:
+def with_overrides(maker: EnvMaker, overrides: list[str], objects: Objects) -> EnvMaker:
     """What is typed goes over the saved `env.kwargs` and `env.eval_kwargs` alike."""
     entries, saved = dict(walk(EnvSettings, "env.")), maker.settings
-    changes: Flat = {"kwargs": plain(saved.kwargs | saved.eval_kwargs), "eval_kwargs": {}}
+    changes: Flat = {"kwargs": deepcopy(saved.kwargs | saved.eval_kwargs), "eval_kwargs": {}}
     for key, value in map(_parsed, overrides):
         _, name, *inner = key.split(".")
         if (dotted := f"env.{name}") not in entries or (inner and not name.endswith("kwargs")):
@@ -43,6 +45,7 @@ def with_overrides(maker: EnvMaker, overrides: list[str]) -> EnvMaker:
             put(changes["kwargs"], inner, value)
         else:
             changes[name] = parse_value(dotted, value, entries[dotted])
+    changes = with_objects(changes, objects)
     typed = {f"env.{name}": value for name, value in changes.items()}
     trust.remember_choices(typed)
     changed = replace(saved, **changes | _named_env(saved, changes))

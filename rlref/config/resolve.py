@@ -15,9 +15,11 @@ from rlref.runs.continuation import resumed_config
 from rlref.runs.job import planned_folder
 from rlref.runs.recipes import current_recipes, recipe_values, recipes_at
 from rlref.settings import trust
+from rlref.settings.given import Objects, with_objects
 from rlref.settings.identity import OPERATIONAL, is_among, result_settings
 from rlref.settings.kinds import find_agent
 from rlref.settings.parsing import (
+    OPEN_KEYS,
     entries_for,
     flatten,
     parse_choices,
@@ -39,13 +41,15 @@ class _Choices:
     values: Flat  # what the user set, and what the env has shown
     waiting: Flat  # values with a ${...} that only the recipe can fill in
     typed: set[str]
+    objects: Objects
 
     def over(self, beneath: Flat) -> Settings:
         flat = beneath | self.values
         if self.waiting:
             known = flatten(to_tree(parse_settings(unflatten(flat), self.agent)))
             flat |= _interpolate(self.waiting, known)[0]
-        return fit_to_choices(parse_settings(unflatten(flat), self.agent), self.typed)
+        tree = unflatten(with_objects(flat, self.objects))
+        return fit_to_choices(parse_settings(tree, self.agent), self.typed)
 
 
 def resolve(
@@ -53,19 +57,20 @@ def resolve(
     env_factory: Any = None,
     parent: Path | None = None,
     specimen: Specimen | None = None,
+    objects: Objects | None = None,
 ) -> Settings:
     """`chosen` holds only what the user set. A sweep's jobs live in `parent`."""
     from rlref.envs.suites import with_game_in_id
 
     chosen, waiting = _interpolate(chosen, {})
-    chosen = with_game_in_id(chosen)
+    chosen = with_objects(with_game_in_id(chosen), objects or {})
     trust.remember_choices(chosen)
     saved = resumed_config(chosen) if chosen.get("resume") is not None else {}
     trust.require_trusted(saved, chosen)
     kind = (saved or chosen).get("agent.kind", "ppo")
     agent, typed = find_agent(kind), {*chosen, *waiting}
     values = parse_choices(chosen, typed, kind, agent) | {"agent.kind": kind}
-    choices = _Choices(agent, values, waiting, typed)
+    choices = _Choices(agent, values, waiting, typed, objects or {})
     if saved:
         settings = _resumed_run(choices, saved)
     else:
@@ -83,6 +88,10 @@ def _resumed_run(choices: _Choices, saved: Flat) -> Settings:
             del chosen[key]
     if saved.get("env.game") and (chosen.get("env.id") or chosen.get("env.game")):
         chosen |= identify(chosen, None, choices.agent)[0]
+    for key in chosen.keys() & saved.keys() & set(OPEN_KEYS):  # an object is given again alone
+        chosen[key] = saved[key] | chosen[key]
+    if chosen.get("init_from", saved.get("init_from")) != saved.get("init_from"):
+        chosen["init_weights"] = None  # so that the other path is refused
     chosen["run_dir"] = saved["run_dir"]
     return choices.over(saved)
 
@@ -99,7 +108,9 @@ def _new_run(
     implied |= switched_off(chosen, agent) | agent.implied(chosen)
     found, tuned_for = identify(chosen, env_factory, agent, specimen)
     chosen |= found
-    implied |= _network_of_initial_policy(chosen, agent)
+    implied |= _from_initial_policy(chosen, agent)
+    if "init_weights" in implied:  # a saved config has those that its own run found
+        chosen.pop("init_weights", None)
     env = preset_of(chosen["env.id"]), tuned_for
     today = recipe_values(current_recipes(chosen["agent.kind"], agent), agent, chosen, *env)
     settings = choices.over(today | implied)
@@ -123,18 +134,19 @@ def _new_run(
     return earlier
 
 
-def _network_of_initial_policy(chosen: Flat, agent: type[AgentSettings]) -> Flat:
+def _from_initial_policy(chosen: Flat, agent: type[AgentSettings]) -> Flat:
     """A policy's weights fit only the network that it was trained with, whatever today's recipe."""
     if chosen.get("init_from") is None:
         return {}
-    from rlref.policy.loading import read_policy_file  # brings in torch
+    from rlref.policy.loading import read_policy_file, weights_digest  # brings in torch
 
     try:
-        saved = read_policy_file(chosen["init_from"])[0]["agent"]
+        description, weights = read_policy_file(chosen["init_from"])
     except RlrefError:  # reported when the run starts, unless it needs the file no more
         return {}
+    saved = description["agent"]
     names = _NETWORK_KEYS if saved.get("kind") == chosen["agent.kind"] else ()
-    return {
+    return {"init_weights": weights_digest(weights)} | {
         f"agent.{name}": saved[name]
         for name in saved.keys() & {"boards", "board_codes", *names}
         if f"agent.{name}" in entries_for(agent) and not is_import_path(saved[name])

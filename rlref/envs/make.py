@@ -4,7 +4,6 @@ import inspect
 import os
 from collections.abc import Callable, Iterator
 from contextlib import chdir, contextmanager
-from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import partial
 from math import prod
@@ -21,6 +20,7 @@ from rlref.envs.stacking import ObservationStack
 from rlref.envs.wrappers import Env
 from rlref.errors import RlrefError, did_you_mean, refuse_if
 from rlref.plugins import folder_on_import, import_subclass
+from rlref.settings.given import as_given
 from rlref.settings.schema import EnvSettings
 from rlref.settings.trust import require_trusted_env
 from rlref.spaces import Actions, Observations, image_layout, is_pixels, require_modest_observation
@@ -110,7 +110,7 @@ class EnvMaker:
         _check_arguments(source.constructor, kwargs, key)
 
         def construct() -> Any:
-            return source.make(**deepcopy(kwargs))  # or the envs would share a list among them
+            return source.make(**as_given(kwargs, key))
 
         own = _wrapper_makers(settings.wrappers, "env.wrappers")
         with chdir(folder_on_import(settings.id) or os.getcwd()):
@@ -254,7 +254,7 @@ def _wrapper_makers(entries: tuple[Any, ...], key: str) -> list[Callable[[Env], 
     """Imports them now, since the env may be about to change the working folder."""
     makers: list[Callable[[Env], Env]] = []
     for entry in entries:
-        arguments = {"_target_": entry} if isinstance(entry, str) else deepcopy(entry)
+        arguments = {"_target_": entry} if isinstance(entry, str) else as_given(entry, key)
         wrapper = import_subclass(str(arguments.pop("_target_", "")), gym.Wrapper, key)
         _check_arguments(wrapper, arguments, key, "env")
         makers.append(partial(wrapper, **arguments))

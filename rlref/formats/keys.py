@@ -1,5 +1,8 @@
 """The settings that each format added or removed, and what that means for a run's identity."""
 
+import math
+from collections.abc import Mapping
+from os import PathLike, fspath
 from typing import Any
 
 # Each with the value that earlier runs had in effect. A key that needs an added switch has none.
@@ -28,6 +31,7 @@ ADDED = ADDED_IN_2 | ADDED_IN_3
 _ONLY_FOR = {"kappa": "dqn", "munchausen": "dqn", "recurrent": "ppo", "target_kl": "ppo"}
 
 REMOVED = {"agent.ragged_actions": "a MultiDiscrete now always gets one output per real option"}
+_LONGEST_LIST = 100_000  # more than anyone waited for Hydra to parse
 _UNHASHED_IN_1 = ("env.spec", "env.workers", "eval.every_steps")
 
 
@@ -54,6 +58,20 @@ def without_unused_additions(flat: dict[str, Any]) -> dict[str, Any]:
     if flat.get("env.suite") != "vector":  # images always had this key
         unused.discard("env.frame_stack")
     return {key: value for key, value in flat.items() if key not in unused}
+
+
+def as_format_2_held(value: Any, objects: Mapping[str, Any]) -> Any:
+    """It made lists of tuples and arrays. `objects` has the one that each text now stands for."""
+    value = objects.get(value, value) if isinstance(value, str) else value
+    if isinstance(value, Mapping) and {*map(type, value)} in ({str}, {int}, set()):
+        return {name: as_format_2_held(each, objects) for name, each in value.items()}
+    if isinstance(value, list | tuple | range) and len(value) <= _LONGEST_LIST:
+        return [as_format_2_held(each, objects) for each in value]
+    if hasattr(value, "tolist") and math.prod(getattr(value, "shape", ())) <= _LONGEST_LIST:
+        return as_format_2_held(value.tolist(), {})
+    if isinstance(value, PathLike):
+        return fspath(value)
+    return value if isinstance(value, int | float | str | None) else type(value).__name__
 
 
 def earlier_identities(identity: dict[str, Any]) -> list[dict[str, Any]]:

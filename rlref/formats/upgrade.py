@@ -91,4 +91,5 @@ def upgrade_checkpoint(state: State, number: int, action_space: State) -> None:
         if padded and remove_padding(state, action_space):
             log.warning("This resume is not exact: the run's release drew its actions differently.")
             state["history"]["exact"] = False
+        state["history"]["called_step"] = state["history"]["logged_step"]
         trainer_state.from_2_to_3(state["trainer"], config)

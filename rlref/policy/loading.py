@@ -14,6 +14,7 @@ import numpy as np
 import safetensors.numpy
 
 from rlref import __version__
+from rlref.digests.data import DataReader
 from rlref.envs.lookup import EnvFactory
 from rlref.envs.make import EnvMaker
 from rlref.errors import NonFiniteError, RlrefError, refuse_if
@@ -22,6 +23,7 @@ from rlref.networks.network import build_network
 from rlref.networks.weights import load_weights, weights_of
 from rlref.paths import user_path
 from rlref.policy.policy import Policy
+from rlref.settings.given import with_objects
 from rlref.settings.kinds import find_agent
 from rlref.settings.parsing import parse, to_tree
 from rlref.settings.rules import in_effect
@@ -46,6 +48,10 @@ def _checksum(weights: Mapping[str, np.ndarray]) -> int:
     for name in sorted(weights):
         checksum = zlib.crc32(weights[name].tobytes(), checksum)
     return checksum
+
+
+def weights_digest(weights: Mapping[str, np.ndarray]) -> str:
+    return DataReader().digest(dict(weights))
 
 
 def policy_to_bytes(policy: Policy, step: int, eval_return: float | None = None) -> bytes:
@@ -133,10 +139,11 @@ def load_policy(
         not isinstance(path, str | PathLike),
         f"Give a result of rlref.train, a path or a policy, not {path!r:.80}.",
     )
-    if trained_with := getattr(path, "trained_with", None):
+    if trained_with := getattr(path, "trained_with", {}):
         env_factory, trust_code = env_factory or trained_with["env_factory"], True
     path = fspath(path)
     description, weights = read_policy_file(path)
+    description = with_objects(description, trained_with.get("objects", {}))
     # The env's turn comes when it is made, and acting needs no agent class or optimiser.
     needed = {f"agent.{name}": description["agent"].get(name) for name in ("kind", "torso")}
     require_trusted(needed, {"trust_code": bool(trust_code)})

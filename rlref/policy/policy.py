@@ -1,6 +1,5 @@
 """A network with all that is needed to act in its env."""
 
-import logging
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -17,8 +16,6 @@ from rlref.networks.weights import load_weights, weights_of
 from rlref.settings.schema import AgentSettings
 from rlref.spaces import Actions, Observations
 
-log = logging.getLogger(__name__)
-
 
 @dataclass(eq=False, repr=False)
 class Policy:
@@ -33,7 +30,6 @@ class Policy:
         self.observation_space, self.action_space = self.observations.space, self.actions.space
         self.rng = np.random.default_rng()  # replace it to make sampled actions repeatable
         self._state: np.ndarray | None = None
-        self._warned_of_mask = False
 
     def copy(self, env_factory: EnvFactory | None = None) -> "Policy":
         """On the CPU, with the weights as they are now, and a clear memory."""
@@ -140,11 +136,10 @@ class Policy:
             ]
             refuse_if(len(masks) != len(packed), "A batch needs one mask for each observation.")
             observations.mask_in(packed)[...] = masks
-        elif observations.takes_mask and not self._warned_of_mask:
-            self._warned_of_mask = True
-            log.warning(
-                "This policy was trained with action masks. Without mask=..., it takes every "
-                "action for legal, though it has learnt nothing of the illegal ones."
+        elif observations.takes_mask:
+            raise RlrefError(
+                "This policy was trained with action masks, and has learnt nothing of illegal "
+                'actions. Pass mask=info["action_mask"], or mask=env.unwrapped.action_masks().'
             )
         return packed, batched
 

@@ -105,7 +105,8 @@ def _legend_label(variant: Variant) -> str:
 
 
 def _unused_stem(label: str, taken: set[str]) -> str:
-    base = re.sub(r"[^a-z0-9_]+", "-", label.lower())[:80].strip("-") or "env"
+    base = re.sub(r"\W+", "-", label.lower()).encode()[:80].decode(errors="ignore")
+    base = base.strip("-") or "env"
     stems = (f"{base}-{number}" if number > 1 else base for number in range(1, len(taken) + 2))
     taken.add(stem := next(stem for stem in stems if stem not in taken))
     return stem

@@ -26,9 +26,9 @@ def task_flags(task: Task) -> list[str]:
             flags.append(f"{key} differs ({listed}): {consequence}.")
     if len(devices := {run.device for run in finished if run.device}) > 1:
         flags.append(f"The device differs ({', '.join(sorted(devices))}): minutes do not compare.")
-    envs = [(run.config.get("env.id"), run.config.get("env.spec")) for run in finished]
-    if (FROM_PYTHON, None) in envs and len(finished) > 1:
-        flags.append("Only class and spaces show that these runs' factories made the same env.")
+    envs = [(run.config.get("env.id"), run.config.get("env.spec"), run.code) for run in finished]
+    if (FROM_PYTHON, None, {}) in envs and len(finished) > 1:
+        flags.append("Only class and spaces show that these older runs were on the same env.")
     return flags
 
 

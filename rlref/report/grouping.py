@@ -6,9 +6,10 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
+from rlref.digests.data import hashed
 from rlref.report.runs import Run, show
 from rlref.report.tasks import Task, Variant
-from rlref.settings.identity import result_settings
+from rlref.settings.identity import fingerprint, result_settings
 
 Shown = tuple[tuple[str, str], ...]  # dotted keys with their values as text, in order
 
@@ -22,13 +23,21 @@ TASK_KEYS = (
     "env.max_episode_steps",
     "env.sticky_action_prob",
     "eval.max_episode_steps",
+    "env.code",
 )
 # These tell a factory's envs apart, where a run has them.
 FACTORY_KEYS = ("env.spec", "spaces")
+_LEARNERS_CODE = (
+    *("agent.kind", "agent._target_", "agent.torso", "agent.optimizer"),
+    "env.train_wrappers",
+)
 _MOST_KEYS_IN_A_LABEL = 3
 
 
 def group_runs(runs: list[Run]) -> list[Task]:
+    _name_initial_weights(runs)
+    _name_code(runs, "env", partial(_task_settings, (*TASK_KEYS, "env.spec", "env.name")))
+    _name_code(runs, "agent", partial(_task_settings, _LEARNERS_CODE))
     tasks = []
     for name, namesakes in _by(runs, lambda run: run.env_names[0]).items():
         known = (*TASK_KEYS, *(key for key in FACTORY_KEYS if len(_values(namesakes, key)) > 1))
@@ -37,6 +46,38 @@ def group_runs(runs: list[Run]) -> list[Task]:
         for settings, members in groups.items():
             tasks.append(Task(f"{name} {spell(settings, keys)}".strip(), _variants(members)))
     return sorted(tasks, key=_natural_order)
+
+
+def _name_initial_weights(runs: list[Run]) -> None:
+    """By one path that they were found at, with their digest if other weights lay there too."""
+    by_weights = _by(runs, lambda run: show(run.config.pop("init_weights", None)))
+    by_weights.pop(show(None), None)
+    paths = {
+        digest: min(_values(each, "init_from"), default="") for digest, each in by_weights.items()
+    }
+    for digest, members in by_weights.items():
+        is_shared = [*paths.values()].count(paths[digest]) > 1
+        for run in members:
+            run.config["init_from"] = paths[digest] + f"#{digest[:8]}" * is_shared
+
+
+def _name_code(runs: list[Run], side: str, names_of_code: Callable[[Run], Shown]) -> None:
+    """Sets `env.code` or `agent.code`, where one name has meant several things."""
+    for namesakes in _by(runs, names_of_code).values():
+        known = {id(run): run.code[side] for run in namesakes if run.code.get(side)}
+        # A variable that merely holds each run's seed must not keep the seeds apart.
+        telling = {
+            name
+            for run in namesakes
+            for name, digest in run.code.get(side, {}).items()
+            if "seed" not in name.lower() or digest != hashed(str(run.config["seed"]))
+        }
+        labels = {
+            key: fingerprint({name: parts[name] for name in parts.keys() & telling})
+            for key, parts in known.items()
+        }
+        for run in namesakes if len(set(labels.values())) > 1 else ():
+            run.config[f"{side}.code"] = labels.get(id(run), "unknown")
 
 
 def _variants(runs: list[Run]) -> list[Variant]:

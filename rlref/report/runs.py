@@ -12,7 +12,7 @@ from safetensors import safe_open
 
 from rlref.formats.upgrade import FORMAT, upgrade_config
 from rlref.report.metrics import Evaluation, Log, is_finite, read_log
-from rlref.settings.identity import fingerprint
+from rlref.settings.identity import Digests, fingerprint
 from rlref.settings.parsing import flatten
 from rlref.settings.schema import FROM_PYTHON, Flat
 
@@ -32,6 +32,7 @@ class Run:
     steps: float = 0.0
     device: str | None = None
     has_whole_log: bool = False
+    code: Digests = field(default_factory=dict)  # empty if the run does not know its code
     flags: list[str] = field(default_factory=list)
 
     @property
@@ -64,14 +65,20 @@ def show(value: Any) -> str:
 
 def read_run(folder: Path, name: str) -> Run:
     """Raises `LeftOut` if its settings are unknown. Lesser faults become its flags."""
+    identity = {}
     if os.path.exists(folder / "run.json"):  # people copy only the files they need from a cluster
-        if not is_finite(version := _read_tree(folder / "run.json").get("format")):
+        identity = _read_tree(folder / "run.json")
+        if not is_finite(version := identity.get("format")):
             raise LeftOut("run.json gives no format")
         if version > FORMAT:
             raise LeftOut(f"written by a newer rlref (format {version:g}), so upgrade to read it")
     run = Run(name, flatten(upgrade_config(_read_tree(folder / "config.yaml"))))
     if type(run.config.get("seed")) is not int:
         raise LeftOut("config.yaml gives no seed")
+    if isinstance(code := identity.get("code"), dict):
+        run.code = {side: parts for side, parts in code.items() if isinstance(parts, dict)}
+    if identity.get("edits"):
+        run.flags.append("its code was edited part of the way through; it counts under the last")
     if run.config.get("env.id") == FROM_PYTHON:  # its config may hold only a class name
         with suppress(Exception), safe_open(folder / "policy.safetensors", "numpy") as policy:
             saved = json.loads(policy.metadata()["rlref"])

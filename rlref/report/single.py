@@ -6,6 +6,7 @@ from pathlib import Path
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from rlref.report.fonts import make_legible
 from rlref.report.metrics import Log
 from rlref.report.runs import read_run
 from rlref.report.style import COLOURS, label_steps, paper_style, save
@@ -20,6 +21,7 @@ def plot_run(run_dir: Path) -> Path:
         axes = figure.add_subplot()
         axes.set_title(textwrap.fill(title, 70, max_lines=2))
         draw_run(axes, run.log)
+        make_legible(figure)
         save(figure, path, dpi=150)
     return path
 

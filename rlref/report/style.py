@@ -1,7 +1,6 @@
 """The look that all figures share. No pyplot, so the caller's backend is left alone."""
 
 import math
-import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -15,6 +14,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from rlref.files import atomic_file
+from rlref.report.fonts import make_legible
 
 # Okabe and Ito's palette for colour-blind readers, less its yellow, which fades on white.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
@@ -46,9 +46,7 @@ _STYLE: dict[Any, Any] = {
 
 @contextmanager
 def paper_style() -> Iterator[None]:
-    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
-        # A character that the font lacks shows as a box, which says as much as the warning.
-        warnings.filterwarnings("ignore", message="Glyph .* missing")
+    with matplotlib.rc_context(_STYLE):
         yield
 
 
@@ -83,6 +81,7 @@ def write_figures(figures: Iterator[tuple[str, Figure]], folder: Path) -> int:
     count = 0
     with paper_style():
         for stem, figure in figures:
+            make_legible(figure)
             ConstrainedLayoutEngine().execute(figure)
             figure.set_layout_engine(None)  # or each file would be laid out again
             for kind in ("png", "pdf"):

@@ -20,6 +20,7 @@ from rlref.policy.loading import read_policy_file
 from rlref.policy.policy import Policy
 from rlref.runs.checkpoints import require_savable
 from rlref.runs.spec import RunSpec
+from rlref.settings.given import as_given
 from rlref.settings.schema import Settings
 from rlref.spaces import space_from_json
 from rlref.trainer import Trainer
@@ -82,7 +83,8 @@ def make_trainer(spec: RunSpec, runtime: Runtime, logger: Logger) -> Trainer:
     if settings.agent._target_ is not None:
         kind = import_subclass(settings.agent._target_, kind, "agent._target_")
     runtime.seed_torch("agent")  # for the layers that a subclass makes
-    agent = kind(spec.policy.network, settings, runtime, **settings.agent.kwargs)
+    arguments = as_given(settings.agent.kwargs, "agent.kwargs", copies=False)
+    agent = kind(spec.policy.network, settings, runtime, **arguments)
     agent.learner  # noqa: B018  (made now, so that a mistake in it shows before the run starts)
     # Now, and not at the first save. A subclass may have no state until it has acted.
     with suppress(AttributeError, TypeError, KeyError, IndexError, ValueError):

@@ -1,6 +1,7 @@
 """The `callback` of `rlref.train`, and what it is given."""
 
-from collections.abc import Callable, Mapping
+import math
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -21,6 +22,8 @@ class Progress:
     """The new log row, the means of the episodes since the last, and a new evaluation if any."""
     policy: "Policy"
     """The live one: it shares its weights with the agent."""
+    state: dict[Any, Any]
+    """The callback's own. It is saved with the run."""
     _write: Write | None = field(repr=False)
     stopped: bool = False
 
@@ -56,21 +59,28 @@ Callback = Callable[[Progress], object]
 class CallbackLogger(AveragingLogger):
     """Gathers what is logged between two calls of the callback."""
 
-    def __init__(self, callback: Callback) -> None:
+    def __init__(self, callback: Callback, state: dict[Any, Any]) -> None:
         super().__init__()
-        self._callback = callback
+        self._callback, self.state = callback, state
         self._unseen: dict[str, float] = {}
+
+    def catch_up(self, rows: Iterable[dict[str, Any]], called_step: int) -> None:
+        """Takes in what a resumed run had logged since the last call, and the last periodic row."""
+        for row in rows:
+            step, is_periodic = row.pop("step"), "time/steps_per_second" in row
+            if step > called_step or (step == called_step and is_periodic):
+                self.log(step, {name: math.nan if x is None else x for name, x in row.items()})
 
     def write(self, step: int, row: dict[str, Any]) -> None:
         self._unseen |= row
 
     def call(self, step: int, policy: "Policy", write: Write) -> bool:
         """Returns whether the callback has asked to stop."""
-        progress = Progress(step, dict(self._unseen), policy, write)
+        progress = Progress(step, dict(self._unseen), policy, self.state, write)
         try:
             self._callback(progress)
         finally:
-            progress._write = None
+            progress._write, self.state = None, progress.state
         self._unseen.clear()
         return progress.stopped
 

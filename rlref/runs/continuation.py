@@ -13,7 +13,9 @@ from rlref.files import write_atomically
 from rlref.paths import user_path
 from rlref.runs.folder import RunFolder, TrainResult
 from rlref.runs.invocation import command_line, path_hint, path_override
-from rlref.settings.identity import is_among, result_settings
+from rlref.runs.sameness import differing
+from rlref.runs.user_code import UserCode
+from rlref.settings.identity import is_among
 from rlref.settings.parsing import flatten, parse_settings
 from rlref.settings.rules import to_config
 from rlref.settings.schema import Flat, Settings
@@ -47,23 +49,23 @@ def resumed_config(chosen: Flat) -> Flat:
     return saved | hardware | {"run_dir": str(folder.path), "trust_code": False}
 
 
-def _same_run(config: Flat, requested: Settings, where: str, problem: str, remedy: str) -> Settings:
+def _same_run(
+    config: Flat, requested: Settings, may_be_older: bool, where: str, problem: str, remedy: str
+) -> Settings:
     """The saved settings, unless `requested` is another run, and not this one or a longer one."""
     now = flatten(to_config(requested))
     before, keys = {"agent.kind": config["agent"].get("kind")}, ["agent.kind"]
     if before["agent.kind"] == requested.agent.kind:
         saved = parse_settings(config, type(requested.agent))
         before = flatten(to_config(saved))
-        keys = list(result_settings(before) | result_settings(now))
+        keys = differing(before, requested, may_be_older)
         if requested.total_steps > saved.total_steps:
             keys.remove("total_steps")
-        if saved.env.spec is None:  # nothing is known of the factory's env
-            before.pop("env.spec", None)
     differences = "".join(
         f"  {key}: {json.dumps(before[key], default=str)} in {where}, "
         f"{json.dumps(now[key], default=str)} now\n"
         for key in keys
-        if key in before.keys() & now and before[key] != now[key] and not is_among(key, _MAY_CHANGE)
+        if not is_among(key, _MAY_CHANGE)
     )
     refuse_if(differences, f"{problem}:\n{differences}{remedy}")
     return saved
@@ -74,7 +76,8 @@ def saved_settings(folder: RunFolder, requested: Settings) -> Settings:
     problem = f"{folder.path} holds a run with other settings"
     resume = command_line("train", path_override("resume", folder.path))
     remedy = f"Choose another run_dir, or continue that run as it is: {resume}"
-    return _same_run(folder.read_config(), requested, "the folder", problem, remedy)
+    is_older = "code" not in folder.read_identity()
+    return _same_run(folder.read_config(), requested, is_older, "the folder", problem, remedy)
 
 
 def checkpoint_settings(folder: RunFolder, config_text: str, requested: Settings) -> Settings:
@@ -82,16 +85,17 @@ def checkpoint_settings(folder: RunFolder, config_text: str, requested: Settings
     problem = f"{folder.config_file} has been changed since the run saved"
     init_from = path_hint("init_from", folder.path)
     remedy = f"Put it back. To go on under other settings, use {init_from}."
-    return _same_run(yaml.safe_load(config_text), requested, "the checkpoint", problem, remedy)
+    config = yaml.safe_load(config_text)
+    return _same_run(config, requested, True, "the checkpoint", problem, remedy)
 
 
-def warn_of_factory(folder: RunFolder, saved: Settings) -> None:
-    """A factory can change its env in ways that nothing records."""
-    log.warning(
-        f"{folder.path} holds a run on a factory's env, known only as "
-        f"{saved.env.spec or saved.env.name}. It is taken for this one. If this factory makes "
-        "another env, pass the difference in env.kwargs, or name the env with env.name."
-    )
+def _require_same_code(folder: RunFolder, code: UserCode) -> None:
+    if edits := code.edits_since(folder.read_identity().get("code", {})):
+        raise RlrefError(
+            f"{folder.path} holds a run of other code or data: {edits} changed. Choose another "
+            "run_dir, or continue that run under the new code: "
+            f"{command_line('train', path_override('resume', folder.path))}"
+        )
 
 
 def require_never_saved(folder: RunFolder) -> None:
@@ -104,8 +108,10 @@ def require_never_saved(folder: RunFolder) -> None:
     )
 
 
-def finished_result(folder: RunFolder, requested: Settings) -> TrainResult | None:
-    """The run's result, if the request leaves nothing to train."""
+def finished_result(folder: RunFolder, requested: Settings, code: UserCode) -> TrainResult | None:
+    """The run's result, if the request leaves nothing to train. Only `resume` takes other code."""
+    if requested.resume is None and folder.has_saved:
+        _require_same_code(folder, code)
     result, goal = folder.result(), requested.stop_at_return
     if result is None or result.status != "finished":
         return None

@@ -17,6 +17,7 @@ from rlref.errors import RlrefError
 from rlref.files import PARTIAL_SUFFIX, cannot_write, write_atomically
 from rlref.formats.upgrade import FORMAT, upgrade_config, upgrade_run, upgrade_summary
 from rlref.runs.rows import read_rows
+from rlref.settings.given import Objects
 
 _OWN_NAMES = (
     "config.yaml",
@@ -47,9 +48,10 @@ class TrainResult:
         """A result serves wherever its folder does, also after a change of working folder."""
         return str(vars(self).get("home", "") / self.run_dir)
 
-    def with_origin(self, home: Path, env_factory: Any) -> Self:
+    def with_origin(self, home: Path, env_factory: Any, objects: Objects) -> Self:
         """Not fields, so a result still compares, prints and pickles as plain data."""
-        vars(self).update(home=home, trained_with={"env_factory": env_factory})
+        trained_with = {"env_factory": env_factory, "objects": objects}
+        vars(self).update(home=home, trained_with=trained_with)
         return self
 
     def __getstate__(self) -> dict[str, Any]:
@@ -75,6 +77,10 @@ class RunFolder:
     @property
     def holds_run(self) -> bool:
         return self.identity_file.is_file() and self.config_file.is_file()
+
+    @property
+    def has_saved(self) -> bool:
+        return self.policy_file.exists() or any(self.checkpoints.glob("*.npz"))
 
     @contextmanager
     def claim(self, created: bool = False) -> Iterator[None]:
@@ -113,7 +119,7 @@ class RunFolder:
             lock.release()
 
     def read_identity(self) -> dict[str, Any]:
-        """run.json: the format, wandb's id for the run, its recipes, and what was probed."""
+        """run.json: the format, the run's wandb id, its recipes and code, and what was probed."""
         file, identity = self.identity_file, {"format": FORMAT, "version": __version__}
         try:
             if file.exists():

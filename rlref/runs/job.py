@@ -17,11 +17,13 @@ from rlref.formats.keys import earlier_identities
 from rlref.paths import user_path
 from rlref.runs.callback import Callback
 from rlref.runs.folder import RunFolder
+from rlref.runs.sameness import as_once_saved, differing
 from rlref.runs.signals import StopSignals
+from rlref.runs.user_code import UserCode
 from rlref.settings.identity import fingerprint, result_settings
 from rlref.settings.parsing import flatten
 from rlref.settings.rules import to_config
-from rlref.settings.schema import Settings
+from rlref.settings.schema import Flat, Settings
 
 RUNS = Path("runs")
 
@@ -50,25 +52,43 @@ def wandb_group(settings: Settings) -> str:
     return settings.wandb.group or "-".join(filter(None, parts))[-128:]
 
 
-def planned_folder(settings: Settings, parent: Path | None = None) -> Path | None:
-    """The folder that follows from the settings; None if the run is to get a new one."""
+def planned_folder(
+    settings: Settings, parent: Path | None = None, code: UserCode | None = None
+) -> Path | None:
+    """The folder that follows from the settings; None if the run is to get a new one.
+
+    Without `code`, it is that of the first run with these settings.
+    """
     named = experiment_folder(settings.experiment) if settings.experiment is not None else None
     if settings.run_dir is not None:
         return user_path(settings.run_dir)
     if (parent := parent or named) is None:
         return None
     identity = result_settings(to_config(settings))
-    ending = f"-seed{settings.seed}-{fingerprint(identity)}"
+    name = f"{agent_and_env(settings)}-seed{settings.seed}-{fingerprint(identity)}"
+    for path in _namesakes(settings, identity, parent):
+        if code is None or not code.edits_since(RunFolder(path).read_identity().get("code", {})):
+            return path
+    if code is not None and (parent / name).exists():
+        name += f"-{fingerprint(code.digests)}"
+    return parent / name
+
+
+def _namesakes(settings: Settings, identity: Flat, parent: Path) -> Iterator[Path]:
+    """The folders of the runs with these settings, whatever their code."""
     # agent=dqn agent.noisy=true is the run that agent=noisy_dqn began.
-    if found := min(parent.glob(f"*{ending}"), default=None):
-        return found
-    for earlier in earlier_identities(identity):
-        for folder in map(RunFolder, parent.glob(f"*-seed{settings.seed}-{fingerprint(earlier)}")):
+    yield from sorted(parent.glob(f"*-seed{settings.seed}-{fingerprint(identity)}*"))
+    older = result_settings(as_once_saved(settings) | {"init_weights": None})
+    patterns = {fingerprint(each): each for each in (older, *earlier_identities(older))}
+    if settings.init_from is not None and settings.init_weights is None:  # the file is gone
+        patterns["*"] = {}
+    for ending, hashed in patterns.items():
+        vouched_for = {key for key in hashed if hashed[key] == identity.get(key)}
+        for folder in map(RunFolder, sorted(parent.glob(f"*-seed{settings.seed}-{ending}"))):
             saved = flatten(folder.read_config()) if folder.holds_run else {}
-            unhashed = identity.keys() - earlier.keys()
-            if all(saved.get(key) in (None, identity[key]) for key in unhashed):
-                return folder.path
-    return parent / (agent_and_env(settings) + ending)
+            is_older = "code" not in folder.read_identity()
+            if vouched_for.issuperset(differing(saved, settings, is_older)):
+                yield folder.path
 
 
 def experiment_folder(name: str) -> Path:

@@ -9,12 +9,13 @@ from time import monotonic
 from typing import Any
 
 from rlref.core import State
-from rlref.errors import RlrefError
+from rlref.errors import RlrefError, refuse_if
 from rlref.files import write_atomically
 from rlref.learning.averaging import WeightAverage
 from rlref.networks.weights import WeightsMismatch
-from rlref.policy.loading import POLICY_FILE, policy_to_bytes
+from rlref.policy.loading import POLICY_FILE, policy_to_bytes, read_policy_file, weights_digest
 from rlref.runs import build, continuation
+from rlref.runs.callback_state import packed, unpacked
 from rlref.runs.checkpoints import Checkpoints
 from rlref.runs.describe import require_fit, summary_lines
 from rlref.runs.findings import checked_env
@@ -37,6 +38,8 @@ class History:
 
     logged_step: int = 0
     evaluated_step: int = 0
+    called_step: int = 0  # where the callback last had its turn
+    stopped_step: int | None = None  # where it asked to stop
     eval_return: float | None = None
     metrics_bytes: int = 0
     wall_seconds: float = 0.0
@@ -84,7 +87,13 @@ class Run:
             if lag := settings.agent.average_lag:
                 self.average = WeightAverage(spec.policy.network, lag)
                 self.policy = replace(spec.policy, network=self.average.network)
+            # Packed, as its last call left it.
+            self.callback_state = packed(unpacked(state.get("callback", {})) if state else {})
             self.history = History() if state is None else self._restore(state)
+        if self.history.stopped_step == identity.get("finished_step"):  # and now it is to go on
+            self.history.stopped_step = None
+        self.code_edits: int = identity.get("edits", 0)  # the resumes that found other code
+        self.history.exact &= not self.code_edits
         if state is None:
             spec.envs.start()
             if saved:
@@ -111,6 +120,11 @@ class Run:
 
     def _load_initial_weights(self) -> None:
         if (path := self.settings.init_from) is not None:
+            refuse_if(
+                self.settings.init_weights not in (None, weights_digest(read_policy_file(path)[1])),
+                f"init_from={path} has changed since this run was planned. Start it afresh, from "
+                "a copy of that file if its run is still training.",
+            )
             build.load_initial_weights(self.spec.policy, path, self.settings.init_partial)
 
     def _open_wandb(self, mode: str, run_id: str, cleanup: ExitStack) -> WandbLogger | None:
@@ -154,6 +168,7 @@ class Run:
         state: State = {
             "trainer": self.trainer.state_dict(),
             "history": asdict(history),
+            "callback": self.callback_state,
             "config": config_text(self._config()),  # config.yaml may be edited later
         }
         if self.average is not None:

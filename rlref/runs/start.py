@@ -1,6 +1,7 @@
 """Starting a run, continuing it, or finding it finished. Torch is imported only to train."""
 
-import os
+import logging
+from dataclasses import replace
 from pathlib import Path
 
 from rlref.runs import continuation
@@ -9,32 +10,45 @@ from rlref.runs.folder import RunFolder, TrainResult
 from rlref.runs.job import RUNS, Job, leaving_nothing_empty, new_run_folder, planned_folder
 from rlref.runs.recipes import recipes_at
 from rlref.runs.tensorboard_logger import require_tensorboard, write_if_missing
+from rlref.runs.user_code import UserCode
 from rlref.settings.schema import Settings
+
+log = logging.getLogger(__name__)
 
 
 def run_job(settings: Settings, job: Job) -> TrainResult:
-    planned = planned_folder(settings)
+    code = UserCode(settings, job.env_factory)
+    planned = planned_folder(settings, code=code)
     with job.signals, leaving_nothing_empty(planned or RUNS):
-        return train_in_folder(settings, job, planned)
+        return train_in_folder(settings, job, planned, code)
 
 
-def train_in_folder(settings: Settings, job: Job, planned: Path | None) -> TrainResult:
+def train_in_folder(
+    settings: Settings, job: Job, planned: Path | None, code: UserCode
+) -> TrainResult:
     """Starts the run, continues it, or finds it finished. `job.signals` must be entered."""
     if settings.log.tensorboard:
         require_tensorboard()
     folder = RunFolder(planned or new_run_folder(settings))
     with quietly(settings.log.quiet), folder.claim(created=planned is None):
-        saved = continuation.saved_settings(folder, settings) if folder.holds_run else None
-        if saved is not None and job.env_factory is not None and settings.resume is None:
-            continuation.warn_of_factory(folder, saved)
-        if saved is not None and (result := continuation.finished_result(folder, settings)):
-            write_if_missing(folder, settings, result)
-            return result
-        identity = folder.read_identity()
-        if saved is None:
+        identity, saved = folder.read_identity(), None
+        if folder.holds_run:
+            saved = continuation.saved_settings(folder, settings)
+            if result := continuation.finished_result(folder, settings, code):
+                write_if_missing(folder, settings, result)
+                return result
+            if (ending := folder.result()) and ending.status == "finished":
+                identity["finished_step"] = ending.steps  # a callback's stop there is now past
+            settings = replace(settings, init_weights=saved.init_weights)
+            if folder.has_saved and (edits := code.edits_since(identity.get("code", {}))):
+                log.warning(
+                    f"This resume is not exact: {edits} changed since the run last trained."
+                )
+                identity["edits"] = identity.get("edits", 0) + 1
+        else:
             identity["recipes"] = recipes_at(planned, settings)
-        # Read when torch loads. Its idle threads otherwise spin on the cores that the envs need.
-        os.environ.setdefault("GOMP_SPINCOUNT", "10000")
+        identity["code"] = code.digests
         from rlref.runs.ending import train_to_end  # brings in torch, which takes seconds
 
-        return train_to_end(settings, saved, folder, job, identity)
+        with code.running():
+            return train_to_end(settings, saved, folder, job, identity)

@@ -10,8 +10,10 @@ from rlref.maths.schedules import crossed
 from rlref.memory import heap
 from rlref.memory.limits import MemoryLimits
 from rlref.runs.callback import CallbackLogger
+from rlref.runs.callback_state import packed, unpacked
 from rlref.runs.console import ProgressBar
 from rlref.runs.evaluator import Evaluator
+from rlref.runs.rows import read_rows
 from rlref.runs.run import Run
 
 log = logging.getLogger(__name__)
@@ -26,12 +28,14 @@ class Supervisor:
         self._evaluator, self._watch, self._memory = evaluator, run.spec.watch(), MemoryLimits()
         self._bar = ProgressBar(run.trainer, run.settings.total_steps, run.job.label)
         run.metrics.followers.append(self._bar)
-        self._callback = CallbackLogger(run.job.callback) if run.job.callback else None
-        if self._callback is not None:
+        self._callback = None
+        if run.job.callback is not None:
+            self._callback = CallbackLogger(run.job.callback, unpacked(run.callback_state))
+            self._callback.catch_up(read_rows(run.folder.metrics_file), run.history.called_step)
             run.metrics.followers.append(self._callback)
         self._next_step, self._next_tick, self._released_at = 0, 0.0, monotonic()
         self._timed_step, self._timed_seconds = run.trainer.step, sum(run.trainer.seconds.values())
-        self._has_evaluated = self._told_to_stop = False
+        self._has_evaluated = False
         self.out_of_memory: str | None = None
 
     def train(self) -> bool:
@@ -53,15 +57,20 @@ class Supervisor:
     def _at_step(self, step: int) -> bool:
         """Does what falls due by the step. Returns whether to go on."""
         run, settings = self._run, self._settings
-        spent = step >= settings.total_steps
+        stopped = run.history.stopped_step == step
+        spent = step >= settings.total_steps or stopped
         log_every = 1 if spent else settings.log_every_steps
         eval_every = 1 if spent and settings.eval.episodes else settings.eval_every_steps
         if has_row := crossed(log_every, run.history.logged_step, step):
             self._log(step)
         if evaluating := crossed(eval_every, run.history.evaluated_step, step):
             self._evaluate(step, last=spent)
-        if self._callback is not None and (has_row or evaluating):
-            self._call_back(self._callback, step)
+            if run.eval_return is None:  # it was cut short, and a resume takes it up again
+                return False
+        if (has_row or evaluating) and not stopped:
+            run.history.called_step = step
+            if self._callback is not None:
+                self._call_back(self._callback, step)
         if self._is_finished():
             self._log(step)
             return False
@@ -98,7 +107,8 @@ class Supervisor:
 
     def _is_finished(self) -> bool:
         goal, score = self._settings.stop_at_return, self._run.eval_return
-        at_end = self._trainer.step >= self._settings.total_steps or self._told_to_stop
+        step = self._trainer.step
+        at_end = step >= self._settings.total_steps or step == self._run.history.stopped_step
         if score is None:
             return at_end and not self._settings.eval.episodes
         return at_end or (goal is not None and score >= goal)
@@ -136,14 +146,18 @@ class Supervisor:
         run = self._run
         self._log(step)  # so that every call has a periodic row's keys
         try:
-            self._told_to_stop = callback.call(step, run.policy, run.metrics.log)
+            told_to_stop = callback.call(step, run.policy, run.metrics.log)
+            run.callback_state = packed(callback.state)
         except BaseException:
             self._save_after_error(
                 f"The callback raised at step {step:,}. The training so far is saved."
             )
             raise
-        if self._told_to_stop and self._settings.eval.episodes and run.eval_return is None:
-            self._evaluate(step, last=True)
+        if told_to_stop:
+            run.history.stopped_step = step
+            run.save()
+            if self._settings.eval.episodes and run.eval_return is None:
+                self._evaluate(step, last=True)
 
     def _save_after_error(self, warning: str) -> None:
         with suppress(RlrefError):  # a full disk must not hide the first error

@@ -10,6 +10,7 @@ from typing import Any, Literal, TypeVar, Union, get_args, get_origin
 
 from rlref.errors import RlrefError, did_you_mean, nearest, refuse_if
 from rlref.formats.keys import REMOVED
+from rlref.settings.given import Given
 from rlref.settings.kinds import agent_kinds, storage_kinds
 from rlref.settings.other_names import OTHER_NAMES
 from rlref.settings.schema import AgentSettings, Flat, Settings
@@ -53,7 +54,9 @@ def plain(value: Any) -> Any:
     """As JSON and YAML would read it back."""
     if isinstance(value, dict):
         return {name: plain(item) for name, item in value.items()}
-    return [plain(item) for item in value] if isinstance(value, tuple | list) else value
+    if isinstance(value, tuple | list):
+        return [plain(item) for item in value]
+    return str(value) if isinstance(value, Given) else value
 
 
 def to_tree(settings: Any) -> dict[str, Any]:

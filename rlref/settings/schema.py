@@ -437,6 +437,9 @@ class Settings:
     experiment: str | None = key(None, "A name; the folder then follows from the settings.")
     resume: str | None = key(None, "A run folder to continue with its saved config.")
     init_from: str | None = key(None, "A policy whose weights a new run starts from.")
+    init_weights: str | None = key(
+        None, "A digest of those weights, which rlref fills in.", needs="init_from"
+    )
     init_partial: bool = key(
         False,
         "Let that policy have other actions: its layers for them are left out.",

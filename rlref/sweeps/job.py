@@ -2,6 +2,7 @@
 
 import gc
 import json
+import os
 import signal
 import threading
 import traceback
@@ -19,6 +20,7 @@ from rlref.runs.folder import RunFolder
 from rlref.runs.job import Job
 from rlref.runs.signals import StopSignals
 from rlref.runs.start import train_in_folder
+from rlref.runs.user_code import UserCode
 from rlref.settings import trust
 from rlref.settings.schema import Settings
 
@@ -69,6 +71,7 @@ class Task:
     named_code: list[str] = field(default_factory=trust.named)  # a node may have another home
     parallel_jobs: int = 1
     cores: int | None = None  # of each job, if the launcher books them
+    variables: dict[str, str | None] = field(default_factory=dict)  # that the launcher spoils
     requeue: Callable[[], None] | None = None  # if the launcher can
     own_signals: StopSignals | None = None  # the sweep's, if jobs run in its process
 
@@ -99,6 +102,11 @@ class Task:
         """In another process than the sweep's."""
         show_messages()
         trust.remember(self.named_code)
+        for name, value in self.variables.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
         with StopSignals() as signals:
             if self.stop_signal():
                 return None
@@ -132,7 +140,7 @@ class Task:
             parallel_jobs=self.parallel_jobs, label=label, signals=signals, cores=self.cores
         )
         try:
-            result = train_in_folder(job.settings, context, job.folder)
+            result = train_in_folder(job.settings, context, job.folder, UserCode(job.settings))
             outcome = Outcome("finished", result.steps, result.eval_return)
         except Interrupted:  # with no signal received, it was stopped from wandb
             saved = RunFolder(job.folder).result()

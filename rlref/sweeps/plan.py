@@ -19,6 +19,7 @@ from rlref.runs import continuation
 from rlref.runs.folder import RunFolder
 from rlref.runs.job import RUNS, experiment_folder, new_folder, planned_folder
 from rlref.runs.tensorboard_logger import write_if_missing
+from rlref.runs.user_code import UserCode
 from rlref.settings.identity import result_settings
 from rlref.settings.rules import to_config
 from rlref.sweeps.job import Outcome, SweepJob
@@ -85,7 +86,8 @@ class Planner:
         if chosen.get("run_dir") == self._fixed_run_dir:
             chosen.pop("run_dir", None)
         settings = job.settings = resolve(chosen, parent=self._parent)
-        if (path := planned_folder(settings, self._parent)) is None:
+        code = UserCode(settings)
+        if (path := planned_folder(settings, self._parent, code)) is None:
             self.new_parent = self.new_parent or new_folder("sweep")
             path = planned_folder(settings, self.new_parent)
         assert path is not None
@@ -104,7 +106,7 @@ class Planner:
         )
         if (folder := RunFolder(path)).holds_run:
             continuation.saved_settings(folder, settings)
-            if result := continuation.finished_result(folder, settings):
+            if result := continuation.finished_result(folder, settings, code):
                 write_if_missing(folder, settings, result)
                 return Outcome("already finished", result.steps, result.eval_return)
         return Outcome()

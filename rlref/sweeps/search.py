@@ -5,14 +5,18 @@ through its finished runs without training them, and then goes on.
 """
 
 import math
+from decimal import Decimal
 from enum import Enum
+from pathlib import Path
 from typing import Any
 
+from hydra.core.override_parser.types import Override
 from omegaconf import DictConfig
 
 from rlref.config.request import Request
 from rlref.errors import refuse_if
 from rlref.runs.invocation import command_line
+from rlref.runs.job import RUNS
 from rlref.sweeps.job import SweepJob
 
 _PLACES = ("experiment", "run_dir")
@@ -22,7 +26,8 @@ def is_search(config: DictConfig) -> bool:
     return bool(config.hydra.sweeper._target_.endswith(".OptunaSweeper"))
 
 
-def prepare(config: DictConfig, has_ranges: bool, max_jobs: int) -> None:
+def prepare(config: DictConfig, has_ranges: bool, max_jobs: int, home: Path) -> None:
+    """`home` is the folder of the experiment, if the command names one."""
     import optuna
 
     optuna.logging.set_verbosity(optuna.logging.WARNING)
@@ -43,9 +48,28 @@ def prepare(config: DictConfig, has_ranges: bool, max_jobs: int) -> None:
         "There is nothing to search. Add a range, as in 'agent.lr=tag(log,interval(1e-4,1e-2))'.",
     )
     refuse_if(config.eval.get("episodes") == 0, "A search needs scores: leave eval.episodes=0 out.")
+    if sweeper.storage is not None and sweeper.study_name is None:
+        refuse_if(
+            home == RUNS,
+            "A stored study needs a name to be found again: add experiment=NAME, or "
+            "hydra.sweeper.study_name.",
+        )
+        sweeper.study_name = home.name
     # A stored study remembers its trials, and the same seed would propose its first ones again.
     if "seed" in sweeper.sampler and sweeper.sampler.seed is None and sweeper.storage is None:
         sweeper.sampler.seed = 0
+
+
+def argument(item: Override) -> str:
+    """The plugin takes a range to include its end, which a grid and Python leave out."""
+    span: Any = item.value()
+    if not item.is_range_sweep() or span.shuffle:
+        return str(item.input_line)
+    start, stop, step = (Decimal(str(number)) for number in (span.start, span.stop, span.step))
+    count = math.ceil((stop - start) / step) if step else 0
+    refuse_if(count < 1, f"{item.input_line} has no values.")
+    low, high = sorted((start, start + (count - 1) * step))
+    return f"{item.get_key_element()}=range({low},{high},{abs(step)})"
 
 
 def worst_score(config: DictConfig) -> float:

@@ -46,6 +46,8 @@ class Submitit(Dispatcher):
 class Local(Submitit):
     def launch(self, jobs: list[SweepJob]) -> None:
         self.task.parallel_jobs, self.task.requeue = len(jobs), _requeue
+        if self.launcher.params.get("gpus_per_node") is None:  # submitit then hides every card
+            self.task.variables = {"CUDA_VISIBLE_DEVICES": os.getenv("CUDA_VISIBLE_DEVICES")}
         # Its controllers would answer Ctrl-C by killing the jobs.
         signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
         super().launch(jobs)

@@ -109,8 +109,11 @@ class Sweep:
 
     def run(self, config: DictConfig, overrides: list[Override]) -> None:
         """As Hydra's own multirun, which offers no way to get between sweeper and launcher."""
+        arguments = [item.input_line for item in overrides]
         if search.is_search(config):
-            search.prepare(config, any(item.is_sweep_override() for item in overrides), MAX_JOBS)
+            has_ranges = any(item.is_sweep_override() for item in overrides)
+            search.prepare(config, has_ranges, MAX_JOBS, self._planner.home)
+            arguments = [*map(search.argument, overrides)]
         callbacks, name = Callbacks(config), config.hydra.job.config_name
         callbacks.on_multirun_start(config=config, config_name=name)
         context = HydraContext(GlobalHydra.instance().config_loader(), callbacks)
@@ -132,7 +135,7 @@ class Sweep:
         holder.params = getattr(holder, "params", None) and {}  # `overrides` has them
         holder.validate_batch_is_legal = lambda batch: None  # planning composes each job anyway
         with self._dispatcher.cleanup:
-            sweeper.sweep(arguments=[item.input_line for item in overrides])
+            sweeper.sweep(arguments=arguments)
         callbacks.on_multirun_end(config=config, config_name=name)
         if (mistake := self._one_mistake()) is not None:
             raise RlrefError(mistake)

@@ -58,3 +58,10 @@ class Pays(Endless):
 
     def outcome(self, action):
         return self.pay, True, False
+
+
+class CountsCards(Pays):
+    """Pays the number of cards that its process is shown."""
+
+    def __init__(self):
+        self.pay = len(os.environ["CUDA_VISIBLE_DEVICES"].replace(",", " ").split())

@@ -93,7 +93,7 @@ NOT_TRIED_HERE = (
     "env.max_pool", "env.name", "env.native", "env.sticky_action_prob", "env.suite", "env.wrappers",
     "init_from", "precision", "recipe", "stop_at_return", "storage.compress", "storage.kind",
     "storage.max_bytes", "env.train_wrappers", "env.spec", "env.action_mask", "env.batched",
-    "eval.max_rewardless_steps", "env.info_keys", "env.obs_keys", "init_partial",
+    "eval.max_rewardless_steps", "env.info_keys", "env.obs_keys", "init_partial", "init_weights",
 )  # fmt: skip
 
 

@@ -4,6 +4,8 @@ import logging
 import os
 import pickle
 import random
+import re
+from collections import deque
 from pathlib import Path
 
 import gymnasium as gym
@@ -16,7 +18,7 @@ import rlref
 from rlref.overrides import as_overrides
 from rlref.settings.other_names import OTHER_NAMES
 from rlref.settings.parsing import all_keys
-from tests.runs.harness import PPO, assert_same_run, resume, saved_steps, summary
+from tests.runs.harness import PPO, Crash, assert_same_run, crash_at, resume, saved_steps, summary
 from tests.support import ROOT, rows, settings_of, with_quick_defaults
 
 pytestmark = pytest.mark.usefixtures("command")
@@ -196,3 +198,62 @@ def test_wandb_agents_words():
 def test_a_list_with_spaces_as_wandb_writes_it(command):
     status, output = command("train", "--agent.hidden=[64, 32]", "--cfg=job")
     assert status == 0 and yaml.safe_load(output)["agent"]["hidden"] == [64, 32]
+
+
+def killed_in_evaluation(monkeypatch, words, callback):
+    """The run saves before its first and its last evaluation."""
+
+    def crash(*_):
+        raise Crash
+
+    with monkeypatch.context() as patch, pytest.raises(Crash):
+        patch.setattr("rlref.runs.evaluator.Evaluator.evaluate", crash)
+        rlref.train(words, run_dir="run", callback=callback)
+
+
+def test_its_state_and_its_rows_outlast_a_kill(monkeypatch):
+    def watch(progress):
+        recent = progress.state.setdefault("recent", deque(maxlen=9))
+        recent.append(
+            (progress.step, progress.metrics["train/lr"], progress.metrics["episode/count"])
+        )
+        progress.state[1, 2] = progress.state.get((1, 2), np.zeros(2)) + 1
+        states.append(progress.state)
+
+    words, states = [*WORDS, "eval.every_steps=200"], []
+    rlref.train(words, callback=watch)
+    unbroken = states[-1]
+    killed_in_evaluation(monkeypatch, words, watch)
+    rlref.train(words, run_dir="run", callback=watch)
+    assert repr(states[-1]) == repr(unbroken) and len(unbroken["recent"]) == 4
+
+
+def test_a_kill_does_not_forget_a_stop_and_a_finished_run_goes_on(monkeypatch):
+    def watch(progress):
+        progress.state["calls"] = calls = progress.state.get("calls", 0) + 1
+        seen.append(calls)
+        if calls == 2:
+            progress.stop()
+
+    seen = []
+    killed_in_evaluation(monkeypatch, WORDS, watch)
+    result = rlref.train(WORDS, run_dir="run", callback=watch)
+    assert (result.steps, result.status, seen) == (200, "finished", [1, 2])
+    assert result.eval_return is not None
+    crash_at(250, "run", " ".join(WORDS))
+    assert rlref.train(WORDS, run_dir="run", callback=watch).steps == 400 and seen == [1, 2, 3, 4]
+
+
+def test_a_state_that_cannot_be_saved_is_refused_at_once():
+    with pytest.raises(rlref.RlrefError, match=r"progress\.state\['f'\] is a builtin"):
+        rlref.train(WORDS, run_dir="run", callback=lambda p: p.state.update(f=print))
+    assert saved_steps("run") == [100]
+
+
+@pytest.mark.parametrize("agent", ["ppo", "dqn"])
+def test_the_manuals_callback_runs(agent):
+    [example] = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.S)
+    example = example.replace("5e4", "300").replace(
+        '"ppo"', f'"{agent}", wandb={{"mode": "disabled"}}'
+    )
+    exec(example, {})

@@ -4,6 +4,7 @@ import os
 import shlex
 import signal
 
+import optuna
 import pytest
 import yaml
 
@@ -58,11 +59,20 @@ def test_after_a_kill_it_ends_as_an_unbroken_search_does(command, here):
     assert names[0] == names[1] and len(names[0]) == 6
 
 
-def test_a_stored_study_gains_new_trials(command, here):
-    stored = "hydra.sweeper.storage=sqlite:///study.db hydra.sweeper.study_name=a"
+def test_a_range_leaves_its_end_out_as_in_a_grid(command, here):
+    words = SEARCH.replace("interval(0,1)", "range(1,3)").replace("trials=2", "trials=12")
+    assert command(*sweep_words(f"{words} hydra.sweeper.n_trials=12"))[0] == 0
+    configs = (yaml.safe_load(file.read_text()) for file in here.glob("runs/s/*/config.yaml"))
+    assert sorted(config["env"]["kwargs"]["pay"] for config in configs) == [1, 2]
+
+
+def test_a_stored_study_is_named_by_its_experiment_and_gains_new_trials(command, here):
+    stored = "hydra.sweeper.storage=sqlite:///study.db"
     for _ in range(2):
         assert command(*sweep_words(f"{SEARCH} hydra.sweeper.n_trials=1 {stored}"))[0] == 0
     assert len(scores(here)) == 2
+    [study] = optuna.get_all_study_summaries("sqlite:///study.db")
+    assert (study.study_name, study.n_trials) == ("s", 2)
 
 
 @pytest.mark.parametrize(
@@ -73,6 +83,8 @@ def test_a_stored_study_gains_new_trials(command, here):
         (f"{SEARCH} hydra.sweeper.direction=up", "maximize or minimize"),
         (f"{SEARCH} eval.episodes=0", "needs scores"),
         ("hydra/sweeper=optuna", "nothing to search"),
+        ("hydra/sweeper=optuna seed=range(3,3)", "has no values"),
+        ("hydra/sweeper=optuna seed=1,2 hydra.sweeper.storage=sqlite:///a.db", "needs a name"),
     ],
 )
 def test_a_search_that_cannot_work_is_refused(words, cause, command, here):

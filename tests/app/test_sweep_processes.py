@@ -99,3 +99,12 @@ def test_a_pre_empted_job_is_requeued_and_ends_as_if_unbroken(command, here):
     (folder,) = run_folders(here / "runs/x")
     assert 0 < summary(folder)["resumed_from_step"] < 600
     assert weights(folder) == unbroken_weights(command, here, 1)
+
+
+@pytest.mark.slow
+def test_submitits_local_jobs_are_shown_the_cards_of_the_sweep(here, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "2,3")
+    words = f"{SUBMITIT} experiment=x env.id=tests.app.sweep_toys:CountsCards total_steps=40"
+    with sweep_process(words, here) as process:
+        assert ended(process, here)[0] == 0
+    assert [summary(folder)["eval_return"] for folder in run_folders(here / "runs/x")] == [2]

@@ -79,20 +79,21 @@ def test_two_classes_are_two_tables(tmp_path):
     assert [row["env"] for row in tables(tmp_path)] == ["acrobotenv", "pendulumenv"]
 
 
-def test_where_nothing_tells_two_envs_apart_the_run_says_so(tmp_path, caplog):
-    first = rlref.train(TINY, lambda: Sized(1))
-    assert "taken for this one" not in caplog.text
-    assert rlref.train(TINY, lambda: Sized(1, max_episode_steps=2)) == first
-    assert "taken for this one" in caplog.text and "env.kwargs" in caplog.text
-    assert rlref.train([*TINY, "env.name=short"], lambda: Sized(1, max_episode_steps=2)) != first
+def test_two_lambdas_over_other_data_are_two_runs():
+    def limited(steps):
+        return lambda: Sized(1, max_episode_steps=steps)
+
+    first, other, again = (rlref.train(TINY, limited(steps)) for steps in (3, 2, 3))
+    assert first == again and (first.eval_return, other.eval_return) == (3, 2)
+    assert rlref.train(TINY, limited(2)) == other
+    with pytest.raises(rlref.RlrefError, match=r"steps in .*test_factories\.py changed"):
+        rlref.train([*TINY, f"run_dir={first.run_dir}"], limited(2))
 
 
-def test_a_report_tells_factories_apart_by_their_spaces(tmp_path):
+def test_a_report_tells_factories_apart_and_pools_their_seeds(tmp_path):
     for seed, size in enumerate((1, 1, 2)):
-        rlref.train([*TINY, f"seed={seed}"], lambda size=size: Sized(size))
-    one, two = sorted(tables(tmp_path), key=lambda row: row["seeds"])
-    assert (one["seeds"], two["seeds"]) == ("1", "2")
-    assert "Only class and spaces" in two["flags"]
+        rlref.train([*TINY, f"seed={seed}"], lambda size=size, seed=seed: Sized(size + 0 * seed))
+    assert sorted(row["seeds"] for row in tables(tmp_path)) == ["1", "2"]
 
 
 def test_a_factory_must_return_an_env():

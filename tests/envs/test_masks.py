@@ -142,10 +142,11 @@ def test_a_saved_policy_and_its_export_obey_a_mask(name, tmp_path):
         env.step(action)
 
 
-def test_a_policy_says_when_its_mask_is_missing_or_wrong(tmp_path, caplog):
+def test_a_policy_says_when_its_mask_is_missing_or_wrong(tmp_path):
     policy, obs = rlref.load_policy(train(tmp_path, PPO).run_dir), np.zeros(1, np.float32)
-    assert policy.act(obs) in policy.action_space
-    assert "Without mask=" in caplog.text
+    for ask in (policy.act, policy.value):
+        with pytest.raises(RlrefError, match="Pass mask="):
+            ask(obs)
     assert policy.act([obs, obs], mask=np.eye(6)[[4, 2]]).tolist() == [5, 3]
     for mask, words in (([1, 1], "needs 6 values"), ([0] * 6, "no legal action")):
         with pytest.raises(RlrefError, match=words):

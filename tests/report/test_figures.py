@@ -1,6 +1,10 @@
 import pytest
+from matplotlib.figure import Figure
 
+from rlref.app.cli import main
 from rlref.report.figures import task_figures
+from rlref.report.fonts import make_legible
+from rlref.report.single import plot_run
 
 
 @pytest.mark.parametrize(("against", "end"), [("steps", 1000), ("time", 100 / 60)])
@@ -25,3 +29,22 @@ def test_every_variant_is_drawn_in_a_colour_of_its_own(make_run, analysed):
     drawn = dict(task_figures(analysed()))
     legends = [drawn[f"cartpole-v1{page}-steps"].legends[0] for page in ("", "-2")]
     assert [len({line.get_color() for line in legend.get_lines()}) for legend in legends] == [5, 4]
+
+
+@pytest.mark.filterwarnings("error:Glyph")
+def test_no_character_of_a_name_is_drawn_as_a_box(make_run, tmp_path):
+    for game in ("迷路", "倉庫"):
+        make_run(
+            game, agent="エージェント\N{CIRCLED LATIN CAPITAL LETTER A}", settings={"env.id": game}
+        )
+    (tmp_path / "own.csv").write_text("env,random,human\n迷路,0,1\n倉庫,0,1\n", "utf-8")
+    assert main(["report", str(tmp_path), f"--baselines={tmp_path}/own.csv"]) == 0
+    assert (tmp_path / "report/迷路-steps.png").exists()
+    plot_run(tmp_path / "迷路")
+
+
+def test_another_installed_font_lends_a_character():
+    figure, letter = Figure(), "\N{CIRCLED LATIN CAPITAL LETTER A}"  # STIX comes with matplotlib
+    title = figure.suptitle(f"é{letter}\U0010fffd")
+    make_legible(figure)
+    assert title.get_text() == f"é{letter}[U+10FFFD]" and len(title.get_fontfamily()) == 3

@@ -186,11 +186,12 @@ def test_the_file_may_be_as_a_spreadsheet_saves_it(encoding, tmp_path):
     ("content", "cause"),
     [
         (b"", "must begin with"),
-        (b"env;random;human\ncartpole;1;2", "with commas"),
+        (b"env;random;human\ncartpole;1;2,500", "may mean 2500 or 2.5"),
+        (b"env;random;human\ncartpole;1.5;2,5", "mixes decimal points and commas"),
         (bytes(range(256)), "must begin with"),
         (b"env,random,human\ncartpole,1,1,200", "a cell for each column"),
         (b"env,random,human\ncartpole,5,5", "above the random"),
-        (b"env,random,human\ncartpole,nan,5", "above the random"),
+        (b"env,random,human\ncartpole,nan,5", "'nan' for a score"),
         (b"env,random,human\ncartpole,1,5\nCartPole,1,6", "has a line already"),
         (b"env,random,human\ncartpol,1,5", "Did you mean cartpole?"),
     ],
@@ -199,3 +200,27 @@ def test_a_bad_file_is_named_with_its_cause(content, cause, own_envs, report, tm
     (file := tmp_path / "own.csv").write_bytes(content)
     output = report("--baselines", file, status=1)
     assert cause in output and "own.csv" in output
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "env;random;human\ncartpole;-20,5;1.500,25\n",
+        "env\trandom\thuman\ncartpole\t\N{MINUS SIGN}20.5\t1,500.25\n",
+        "sep=;\nenv;random;human;\ncartpole;-20,5;1\N{NO-BREAK SPACE}500,25;\n",
+        'Our scores\n\nenv, random, human\ncartpole, -2.05E1, "1,500.25"\n',
+    ],
+)
+def test_the_file_may_come_from_any_country(text, tmp_path):
+    (tmp_path / "own.csv").write_text(text, "utf-8")
+    assert read_baselines(tmp_path / "own.csv") == {"cartpole": ("cartpole", -20.5, 1500.25)}
+
+
+def test_two_versions_that_share_a_baseline_both_count(make_run, report, tmp_path):
+    for version, score in enumerate((20, 60)):
+        make_run(
+            f"{version}", score=score, settings={"env.id": f"Game-v{version}", "env.name": "game"}
+        )
+    (tmp_path / "own.csv").write_text("env,random,human\ngame,0,100\n")
+    report("--baselines", tmp_path / "own.csv")
+    assert means(tmp_path) == pytest.approx({"dqn": 0.4})

@@ -1,0 +1,1 @@
+"""Digests of the user's data and code, which are the same in every process."""
