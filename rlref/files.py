@@ -9,6 +9,7 @@ from typing import BinaryIO
 
 from rlref.errors import RlrefError, system_remedy
 
+_ENCODINGS = ["utf_8", "utf_16", "cp1252", "latin_1"]
 PARTIAL_SUFFIX = ".partial"
 
 
@@ -72,3 +73,12 @@ def require_writable(path: Path) -> None:
             raise IsADirectoryError("it is a folder")
         path.parent.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=path.parent).close()
+
+
+def read_text(path: Path) -> str:
+    """In the first encoding that fits: settings and tables have too little prose for a guess."""
+    from charset_normalizer import from_path
+
+    readings = from_path(path, threshold=float("inf"), cp_isolation=_ENCODINGS)
+    first = min(readings, key=lambda reading: _ENCODINGS.index(reading.encoding), default="")
+    return str(first).rstrip("\x1a")

@@ -3,21 +3,19 @@
 import os
 import re
 from collections.abc import Iterator
-from math import inf
 from pathlib import Path
 from typing import Any, ClassVar
 
-import charset_normalizer
 import yaml
 from hydra.plugins.config_source import ConfigResult, ConfigSource
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from rlref.errors import RlrefError, did_you_mean, refuse_if
+from rlref.files import read_text
 from rlref.overrides import GROUPS
 from rlref.runs.recipes import CONF
 
-ENCODINGS = ["utf_8", "utf_16", "cp1252", "latin_1"]
 TEXT_KEYS = (
     "agent.name", "env.id", "env.name", "experiment", "hydra.run.dir", "hydra.sweep.dir",
     "init_from", "resume", "run_dir", "wandb.entity", "wandb.group", "wandb.project",
@@ -38,10 +36,7 @@ def read_yaml(path: Path) -> tuple[dict[str, Any], str]:
     )
     try:
         refuse_if(path.stat().st_size > MAX_BYTES, too_large)
-        # The first that can decode it: a config has too little prose for a guess by statistics.
-        readings = charset_normalizer.from_path(path, threshold=inf, cp_isolation=ENCODINGS)
-        text = str(min(readings, key=lambda reading: ENCODINGS.index(reading.encoding)))
-        text = "\n".join(text.rstrip("\x1a").replace("\xa0", " ").splitlines()) + "\n"
+        text = "\n".join(read_text(path).replace("\xa0", " ").splitlines()) + "\n"
         root, marked = yaml.compose(text, yaml.SafeLoader), {}
         refuse_if(root is None or not root.value, f"{path} holds no settings. Was it saved?")
         refuse_if(root.id != "mapping", f"{path} must hold `key: value` lines, not a list or text.")

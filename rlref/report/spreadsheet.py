@@ -1,18 +1,15 @@
 """A small table as a spreadsheet saves it, in any country."""
 
 import csv
-import math
 import re
 import unicodedata
 from pathlib import Path
 
-from charset_normalizer import from_path
-
 from rlref.errors import RlrefError, refuse_if
+from rlref.files import read_text
 from rlref.report.runs import show
 
 MAX_FILE_BYTES = 1_000_000
-_ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # a table has too little prose for a wider guess
 _SIGNS = str.maketrans("\N{MINUS SIGN}\N{EN DASH}", "--", " '\N{RIGHT SINGLE QUOTATION MARK}")
 
 
@@ -20,8 +17,7 @@ def read_table(path: Path, columns: tuple[str, ...]) -> tuple[list[list[str]], s
     """Those columns' cells below the line that names them, and the delimiter of that line."""
     try:
         refuse_if(path.stat().st_size > MAX_FILE_BYTES, f"{path} is over the limit of 1 MB.")
-        text = from_path(path, threshold=math.inf, cp_isolation=_ENCODINGS).best()
-        lines = str(text or "").splitlines(keepends=True)
+        lines = read_text(path).splitlines(keepends=True)
         for delimiter in ",;\t|":
             cells = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
             rows = [[show(cell).strip() for cell in row] for row in cells]

@@ -93,7 +93,9 @@ def test_an_edit_starts_a_new_run_in_an_experiment(words, old, new, column, writ
     rows = table()
     assert sorted(row["seeds"] for row in rows) == ["1", "2"]
     assert all(".code=" in row[column] for row in rows)
-    with pytest.raises(RlrefError, match=r"other code or data: .*(in .*shop\.py|of Shop-v0) changed"):
+    with pytest.raises(
+        RlrefError, match=r"other code or data: .*(in .*shop\.py|of Shop-v0) changed"
+    ):
         rlref.train([*command, f"run_dir={first.run_dir}"])
 
 
