@@ -1,4 +1,4 @@
-"""Writing a file so that a kill or a power cut leaves either the old one or the new one."""
+"""Reading text, and writing so that a kill or a power cut leaves the old file or the new one."""
 
 import os
 import tempfile

@@ -1,32 +1,18 @@
 """A digest of the user's classes and functions and what they use. See docs/runs.md."""
 
-import ast
 import inspect
 import sys
 from collections import defaultdict, deque
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from types import FunctionType, ModuleType
-from typing import Any, NamedTuple
+from typing import Any
 
 from rlref.digests import objects, sources, uses
 from rlref.digests.data import DataReader, hashed, label
 from rlref.digests.objects import UNSET
 from rlref.digests.sources import Namespace
-
-# A script's variable that comes from one of these differs at each start, or in each place.
-_FLEETING = (
-    *("time", "perf_counter", "monotonic", "now", "today", "strftime", "uuid4", "getpid"),
-    *("gethostname", "mkdtemp", "TemporaryDirectory", "getcwd", "cwd", "__file__"),
-    *("Random", "RandomState"),
-)
-
-
-class _Variable(NamedTuple):
-    namespace: Namespace
-    path: tuple[str, ...]  # its name, and the part of it that is used
-    value: Any
-    owner: type | FunctionType | None = None  # a class or a closure, unless it is a global
+from rlref.digests.variables import Variable, Writes, lines_that_count
 
 
 class Reading(DataReader):
@@ -36,10 +22,9 @@ class Reading(DataReader):
         super().__init__()
         self._roots, self._earlier = roots, earlier._seen if earlier else {}
         self._found: dict[str, list[str]] = defaultdict(list)
-        self._waiting: deque[_Variable] = deque()
+        self._waiting: deque[Variable] = deque()
         self._asked: set[tuple[int, tuple[str, ...]]] = set()
-        self._rebound: set[tuple[Any, str]] = set()
-        self._filled: set[str] = set()
+        self._writes = Writes()
         self.files: dict[str, str] = {}
         for name, root in roots.items():
             self._note(name, getattr(root, "__globals__", {}), self._whole(root))
@@ -66,10 +51,10 @@ class Reading(DataReader):
     def _whole(self, value: Any) -> str:
         try:
             return self.digest(value)
-        except RecursionError:
+        except Exception:  # too deep, or a proxy that refuses to be looked at
             return label(type(value))
 
-    def _ask(self, variable: _Variable) -> None:
+    def _ask(self, variable: Variable) -> None:
         """Code goes first, since it shows which of the data are state."""
         key = id(variable.owner or variable.namespace), variable.path
         if key not in self._asked:
@@ -79,16 +64,13 @@ class Reading(DataReader):
 
     def _ask_global(self, namespace: Namespace, path: tuple[str, ...]) -> None:
         if not path[0].startswith("__"):
-            self._ask(_Variable(namespace, path, namespace.get(path[0], UNSET)))
+            self._ask(Variable(namespace, path, namespace.get(path[0], UNSET)))
 
-    def _read(self, variable: _Variable) -> None:
+    def _read(self, variable: Variable) -> None:
         namespace, (name, *path), value, owner = variable
         module = namespace.get("__name__")
-        if (
-            owner is None
-            and value is not UNSET
-            and (home := sources.imported_from(name, namespace))
-        ):
+        is_global = owner is None and value is not UNSET
+        if is_global and (home := sources.imported_from(name, namespace)):
             self._note(f"{module}:{name}", namespace, hashed(home[0]["__name__"], home[1]))
             if sources.is_own_module(home[0]):
                 self._ask_global(home[0], (home[1], *path))
@@ -96,7 +78,7 @@ class Reading(DataReader):
         if isinstance(value, ModuleType) and path and sources.is_own_module(vars(value)):
             self._ask_global(vars(value), tuple(path))
             digest = value.__name__
-        elif (statements := self._in_place_of_value(variable)) is not None:
+        elif (statements := lines_that_count(variable, self._writes)) is not None:
             for used in sources.names_in(statements):
                 self._ask_global(namespace, (used,))
             digest = hashed(sources.plain(statements)) if statements else ""
@@ -111,26 +93,6 @@ class Reading(DataReader):
             self._note(f"{module}:{owner.__qualname__}", namespace, hashed(name, digest))
         elif digest:
             self._note(f"{module}:{name}", namespace, digest)
-
-    def _in_place_of_value(self, variable: _Variable) -> list[ast.stmt] | None:
-        """The source of a variable whose value may differ though nobody has changed anything."""
-        namespace, (name, *_), value, owner = variable
-        is_member, module = isinstance(owner, type), namespace.get("__name__")
-        is_rebound = not is_member and (module, name) in self._rebound
-        if isinstance(owner, FunctionType):
-            return [] if is_rebound else None
-        found = sources.statements_on(name, namespace, owner and owner.__qualname__)
-        if is_rebound or (f".{name}" in self._filled and (is_member or not found)):
-            return found
-        if not found or callable(value) or isinstance(value, ModuleType):
-            return None
-        if all(map(sources.is_literal, found)):
-            return found if self._filled & {name, f".{name}"} else None
-        if module != "__main__" and namespace.get("__spec__"):
-            return found
-        assignments = [node for node in found if isinstance(node, ast.Assign | ast.AnnAssign)]
-        is_table = hasattr(value, "shape")
-        return assignments if not is_table and sources.mentions(assignments, _FLEETING) else None
 
     def _item(self, key: Any, value: Any) -> str:
         if type(key) is str and key == "seed" and type(value) is int:
@@ -163,18 +125,18 @@ class Reading(DataReader):
     def _function(self, function: FunctionType) -> list[Any]:
         code, namespace = function.__code__, function.__globals__
         module, cells = namespace.get("__name__"), objects.cells(function)
-        self._rebound |= {(module, name) for name in uses.rebinds(code)}
-        self._filled |= set(uses.fills(code))
+        self._writes.rebound |= {(module, name) for name in uses.rebinds(code)}
         for path in sorted(set(uses.reads(code))):
             if path[0] in code.co_freevars:
-                self._ask(_Variable(namespace, path, cells.get(path[0], UNSET), function))
+                self._ask(Variable(namespace, path, cells.get(path[0], UNSET), function))
             else:
                 self._ask_global(namespace, path)
-        positional = reversed(code.co_varnames[: code.co_argcount])
-        defaults = dict(zip(positional, reversed(function.__defaults__ or ()), strict=False))
-        defaults |= function.__kwdefaults__ or {}
-        for name, value in defaults.items():
-            self._ask(_Variable(namespace, (name,), value, function))
+        defaults = objects.defaults(function)
+        is_root = any(function is root for root in self._roots.values())
+        for name in defaults if is_root else ():  # as in `lambda seed=seed:`
+            self._ask(Variable(namespace, (name,), defaults[name], function))
+        if not is_root:  # a factory that fills in its options keeps no record in them
+            self._writes.filled |= set(uses.fills(code))
         for name in uses.imports(code):
             if file := sources.own_file(name := sources.absolute(name, namespace)):
                 self._note(name, {"__file__": file[0]}, hashed(file[1]))
@@ -182,7 +144,8 @@ class Reading(DataReader):
             self._follow_id(constant)
         body = sources.body_of(code)
         text = self.digest(sources.instructions(code)) if body is None else sources.plain(body)
-        return [module, tuple(inspect.getargs(code)), list(defaults), text]
+        given = [name if is_root else (name, self.digest(x)) for name, x in defaults.items()]
+        return [module, tuple(inspect.getargs(code)), given, text]
 
     def _follow_id(self, text: Any) -> None:
         """From `gym.make("Maze-v0")` to the class, if it is the user's and has been imported."""
@@ -193,11 +156,11 @@ class Reading(DataReader):
             module, _, name = entry.partition(":")
             entry = getattr(sys.modules.get(module), "__dict__", {}).get(name)
         if objects.is_own(entry):
-            self._ask(_Variable(registry, (spec.id,), (entry, spec.kwargs, spec.max_episode_steps)))
+            self._ask(Variable(registry, (spec.id,), (entry, spec.kwargs, spec.max_episode_steps)))
 
     def _class(self, kind: type) -> str:
         namespace, name = sources.namespace_of(kind), f"{kind.__module__}:{kind.__qualname__}"
         self._note(name, namespace, hashed(*map(self.digest, kind.__bases__)))
         for member, value in sorted(objects.members(kind).items()):
-            self._ask(_Variable(namespace, (member,), value, kind))
+            self._ask(Variable(namespace, (member,), value, kind))
         return name

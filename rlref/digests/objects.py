@@ -30,6 +30,12 @@ def cells(function: Any) -> dict[str, Any]:
     return found
 
 
+def defaults(function: FunctionType) -> dict[str, Any]:
+    positional = function.__code__.co_varnames[: function.__code__.co_argcount]
+    pairs = zip(reversed(positional), reversed(function.__defaults__ or ()), strict=False)
+    return dict(pairs) | (function.__kwdefaults__ or {})
+
+
 def members(kind: type) -> dict[str, Any]:
     """Without what Python and libraries put there. Gymnasium writes into `metadata`."""
     if issubclass(kind, Enum):

@@ -4,8 +4,10 @@ import ast
 import dis
 import inspect
 import linecache
+import re
 import sys
 import warnings
+from bisect import bisect_left
 from collections.abc import Iterator, Mapping
 from functools import cache
 from importlib.machinery import ModuleSpec, PathFinder
@@ -74,11 +76,11 @@ def _is_docstring(node: Any) -> bool:
 def instructions(code: CodeType) -> list[tuple[str, Any]]:
     """Each operation with its argument. A jump goes to a place in this list."""
     found = [each for each in dis.get_instructions(code) if each.opname not in _PADDING]
-    steps = []
+    offsets, steps = [each.offset for each in found], []
     for each in found:
         argument = each.argval
         if each.opcode in dis.hasjrel:
-            argument = sum(other.offset < each.argval for other in found)
+            argument = bisect_left(offsets, each.argval)
         elif isinstance(argument, CodeType):
             argument = instructions(argument)
         steps.append((each.opname.replace("LOAD_METHOD", "LOAD_ATTR"), argument))
@@ -114,12 +116,17 @@ def body_of(code: CodeType) -> list[Any] | None:
     tree, compiled = _read(code.co_filename)
     for twin in compiled:
         if twin.co_qualname == code.co_qualname and instructions(twin) == instructions(code):
-            for node in ast.walk(tree):
+            for node in _functions(tree):
                 if isinstance(node, ast.Lambda) and _is_this_lambda(node, twin):
                     return [ast.Return(node.body)]
                 if isinstance(node, ast.FunctionDef) and _is_this_function(node, twin):
                     return node.body
     return None
+
+
+@cache
+def _functions(tree: ast.Module) -> list[ast.AST]:
+    return [node for node in ast.walk(tree) if isinstance(node, ast.Lambda | ast.FunctionDef)]
 
 
 def _is_this_function(node: ast.FunctionDef, code: CodeType) -> bool:
@@ -171,7 +178,7 @@ def statements_on(name: str, namespace: Namespace, class_name: str | None) -> li
         classes = [node for node in body if isinstance(node, ast.ClassDef) and node.name == part]
         body = classes[-1].body if classes else []
     found = [node for node in body if name in names_in(_what_it_may_change(node))]
-    return found if any(isinstance(node, ast.Assign | ast.AnnAssign) for node in found) else []
+    return found if any(map(is_assignment, found)) else []
 
 
 def _what_it_may_change(node: ast.stmt) -> list[Any]:
@@ -184,13 +191,23 @@ def _what_it_may_change(node: ast.stmt) -> list[Any]:
     return [] if is_definition or is_main_block else [node]
 
 
+def is_assignment(node: ast.stmt) -> bool:
+    return isinstance(node, ast.Assign | ast.AnnAssign)
+
+
+def binds(node: ast.stmt, name: str) -> bool:
+    names = (each for each in ast.walk(node) if isinstance(each, ast.Name))
+    return any(each.id == name and isinstance(each.ctx, ast.Store) for each in names)
+
+
 def names_in(nodes: list[Any]) -> list[str]:
     return [each.id for node in nodes for each in ast.walk(node) if isinstance(each, ast.Name)]
 
 
-def mentions(nodes: list[Any], words: tuple[str, ...]) -> bool:
+def mentions(nodes: list[Any], pattern: str) -> bool:
+    """Whether any name or attribute in them matches."""
     parts = (each for node in nodes for each in ast.walk(node))
-    return any(getattr(each, "id", getattr(each, "attr", None)) in words for each in parts)
+    return any(re.fullmatch(pattern, getattr(x, "id", getattr(x, "attr", ""))) for x in parts)
 
 
 def is_literal(node: ast.stmt) -> bool:

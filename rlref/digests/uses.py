@@ -7,10 +7,7 @@ from typing import Any
 
 from rlref.digests.sources import body_of, instructions, nested
 
-_MUTATORS = (
-    *("append", "appendleft", "extend", "insert", "add", "update", "setdefault"),
-    *("pop", "popleft", "remove", "discard", "clear"),
-)
+_MUTATORS = ("append", "appendleft", "extend", "insert", "add", "update", "setdefault")
 Steps = list[tuple[str, Any]]
 
 

@@ -137,12 +137,21 @@ def test_an_edit_shows(old, new, load):
         ("def step(self, action):", 'def step(self, action: int) -> float:\n        """Doc."""'),
         ("class Maze(Base):", 'class Maze(Base):\n    """Doc."""'),
         ("(action and PAY) or GRID", "(\n action\n and PAY\n) \\\n or GRID"),
+        ("def unrelated", "print(PAY)\ndef unrelated"),
         ("UNUSED + 100", "UNUSED + 200"),
         ("def unrelated", "if __name__ == '__main__':\n    print(GRID)\ndef unrelated"),
     ],
 )
 def test_comments_layout_and_the_rest_do_not(old, new, load):
     assert parts(load().Maze) == parts(load(old, new).Maze)
+
+
+def test_a_table_that_is_loaded_at_import_counts_by_its_content(load, tmp_path):
+    def loaded(table):
+        np.save(file := tmp_path / "grid.npy", table)
+        return parts(load("np.zeros((2, 2))", f"np.load({str(file)!r})").Maze)
+
+    assert loaded(np.eye(2)) == loaded(np.eye(2)) != loaded(np.ones((2, 2)))
 
 
 def test_playing_changes_nothing(load):
@@ -186,6 +195,40 @@ def test_code_without_a_file(has_source, monkeypatch):
     assert edited(first, parts(cell(3, "-SCALE")["pay"]))
     again["SCALE"] = 3
     assert edited(first, parts(again["pay"]))
+
+
+SCRIPT = """
+import collections, pathlib, time
+import numpy as np
+START = time.time()
+NAME = f"log-{START}"
+RECENT, PAY = collections.deque(maxlen=9), 1
+VISITS = np.zeros(2)
+
+class Market:
+    def __init__(self, prices):
+        self.prices = prices
+
+    def step(self):
+        RECENT.append((NAME, PAY))
+        VISITS[0] += 1
+        self.prices[1] = 0
+
+for prices in (np.ones(2),):
+    factory = lambda: Market(prices)
+"""
+
+
+def test_a_scripts_data_count_but_not_its_clock_or_its_records(tmp_path):
+    def run(ending):
+        (file := tmp_path / "script.py").write_text(SCRIPT + ending)
+        namespace = {"__name__": "__main__", "__file__": str(file)}
+        exec(compile(file.read_text(), file, "exec"), namespace)
+        return parts(namespace["factory"])
+
+    assert run("") == run("Market([1, 2]).step()\nprint(RECENT, VISITS, PAY, NAME)")
+    assert edited(run(""), run("prices = np.zeros(2)"))
+    assert edited(run(""), run("for PAY in (2,): pass"))
 
 
 class Holder:
