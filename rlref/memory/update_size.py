@@ -14,6 +14,7 @@ from rlref.spaces import Actions, Observations
 
 FLOAT_BYTES = 4
 SMALL_NETWORK_NUMBERS = 10_000_000
+OUTPUT_COPIES = 4  # the target's passes, dueling, and picking the action each take one
 BEYOND_COUNTING = 2**63
 _MOMENTS = {"sgd": 0, "muon": 1, "adam": 2, "rmsprop": 2}  # torch's optimisers keep up to 3
 
@@ -100,7 +101,8 @@ def _size_of(network: Network, observations: Observations, actions: Actions) -> 
     outputs = [4 * FLOAT_BYTES * (actions.size if actions.continuous else int(sum(actions.counts)))]
 
     def note(module: nn.Module, inputs: Any, output: Any) -> None:
-        outputs.append(output.nbytes if isinstance(output, torch.Tensor) else 0)
+        copies = OUTPUT_COPIES if getattr(module, "is_output", False) else 1
+        outputs.append(copies * output.nbytes if isinstance(output, torch.Tensor) else 0)
 
     layers = [m for m in network.modules() if not any(m.children()) and m is not network.inputs]
     hooks = [m.register_forward_hook(note) for m in layers if not isinstance(m, nn.Identity)]

@@ -1,5 +1,9 @@
 """Beyond The Rainbow: a YAML file, and a torso whose spectral norm has a state of its own."""
 
+import os
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 import torch
@@ -8,7 +12,8 @@ from torch import nn
 
 import rlref
 from rlref.networks.torsos import btr
-from tests.support import train
+from tests.memory.test_plan import REPORT_PEAK
+from tests.support import ROOT, train, with_quick_defaults
 
 SMALL = (
     "agent=btr env=pong recipe=paper env.image_size=16 env.num_envs=2 storage.capacity=100 "
@@ -48,3 +53,12 @@ def test_it_learns_with_power_iterations_and_resumes_exactly(tmp_path, on_device
     assert len(vectors) == 12 and not any(np.array_equal(early[x], found[x]) for x in vectors)
     assert "goes on eagerly" not in caplog.text
     assert rlref.evaluate(whole, episodes=1)["lengths"] == [2]
+
+
+@pytest.mark.slow
+def test_the_memory_plan_covers_its_peak_with_many_actions(tmp_path):
+    words = "agent=btr env=tests.agents.test_scales:Sign env.kwargs.actions=10000 total_steps=80"
+    words += f" storage.warmup_steps=64 storage.steps_per_update=8 run_dir={tmp_path}"
+    command = [sys.executable, "-c", REPORT_PEAK, *with_quick_defaults(words)]
+    output = subprocess.check_output(command, env=os.environ | {"PYTHONPATH": ROOT}, text=True)
+    assert 0.8 <= float(output.splitlines()[-1]) <= 1.03
