@@ -21,6 +21,7 @@ from rlref.settings.parsing import to_tree
 from rlref.spaces import MASK_KEY, space_to_json
 
 CHECKED_OBSERVATIONS = 256
+OPSET = 20  # torch's own choice moves with its version, and the runtimes that can read it too
 
 
 class Deployed(nn.Module):
@@ -103,6 +104,7 @@ def _trace(policy: Policy, inputs: dict[str, np.ndarray]) -> Any:
                 output_names=outputs,
                 dynamic_shapes=(tuple({0: batch} for _ in example),),
                 dynamo=True,
+                opset_version=OPSET,
                 verbose=False,
             )
         except torch.onnx.OnnxExporterError as error:

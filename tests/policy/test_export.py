@@ -1,4 +1,5 @@
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
 import torch
@@ -24,6 +25,7 @@ def test_onnxruntime_acts_as_the_policy_does(case, tmp_path, capsys):
     assert "Verified" in capsys.readouterr().out
     assert list(out.parent.iterdir()) == [out] and bytes(ROOT / "rlref") not in out.read_bytes()
 
+    assert [entry.version for entry in onnx.load(out).opset_import if not entry.domain] == [20]
     session = onnxruntime.InferenceSession(out)
     actions, values = session.run(None, onnx_inputs(policy, observations))
     assert all(map(policy.action_space.contains, actions)) and np.ptp(values) > 0.01
