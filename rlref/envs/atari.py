@@ -1,11 +1,13 @@
 """Atari on ale-py's threaded vector env: a faster form of the wrapper stack."""
 
 from contextlib import closing
+from functools import partial
 
 import numpy as np
 from gymnasium.spaces import Box
 from gymnasium.vector import AutoresetMode
 
+from rlref.envs.foreign import with_own_metadata
 from rlref.envs.lookup import ATARI_MAX_FRAMES
 from rlref.envs.make import EnvMaker
 from rlref.envs.outcome import UNSEEDED, Outcome
@@ -47,7 +49,8 @@ class NativeAtari:
         self.num_envs = num_envs
         # Its own time limit leaves the last frame stale, and that one is bootstrapped from.
         self._max_steps = settings.max_episode_steps
-        self._envs = AtariVectorEnv(
+        construct = partial(
+            AtariVectorEnv,
             str(settings.game),
             num_envs,
             num_threads=min(threads, num_envs),
@@ -68,6 +71,7 @@ class NativeAtari:
             use_fire_reset=False,
             **settings.kwargs,
         )
+        self._envs = with_own_metadata(construct)
         channels = settings.frame_stack * (1 if settings.grayscale else 3)
         self.observations = Observations(
             Box(0, 255, (channels, height, width), np.uint8), maker.frames
@@ -126,6 +130,11 @@ class NativeAtari:
             truncated = truncated | (self._lengths >= self._max_steps)
         obs, life_lost = self._channels_first(obs), life_lost if self._lives_count else self._nobody
         return Outcome(obs, reward.astype(np.float64), terminated, truncated, life_lost)
+
+    def carried(self, env: int) -> None:
+        """A seeded reset reloads the cartridge, so nothing outlasts it."""
+
+    def carry(self, env: int, text: str | None) -> None: ...
 
     def close(self) -> None:
         self._envs.close()

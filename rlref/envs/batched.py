@@ -1,25 +1,25 @@
 """A user's own `gymnasium.vector.VectorEnv` as a simulator, in any autoreset mode."""
 
+import json
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from gymnasium.spaces import Box
-from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 
 from rlref.core import IDLE
-from rlref.envs import masks, scores
-from rlref.envs.contract import STEP_FORM, BrokenContract, check_reset
+from rlref.envs import contract, masks, scores
+from rlref.envs.autoreset import DECLARE_IT, autoreset_mode
+from rlref.envs.contract import BrokenContract, check_reset
+from rlref.envs.foreign import FINAL_INFO, FINAL_OBS, is_envpool
 from rlref.envs.infos import SUCCESS, not_a_number
+from rlref.envs.lasting import Lasting, as_text, from_text, has_state_dict
 from rlref.envs.outcome import UNSEEDED, Outcome
 from rlref.envs.wrappers import Info, kept_keys
 from rlref.errors import refuse_if
 from rlref.settings.schema import EnvSettings
 from rlref.spaces import Actions, Observations, image_layout, is_pixels
-
-
-def is_envpool(vector: Any) -> bool:
-    return any(kind.__module__.startswith("envpool") for kind in type(vector.unwrapped).__mro__)
 
 
 def _column(info: Mapping[str, Any], key: str, count: int) -> np.ndarray:
@@ -43,8 +43,8 @@ class Batched:
 
     def __init__(self, vector: VectorEnv, settings: EnvSettings) -> None:
         self.vector, self.num_envs, self._keys = vector, vector.num_envs, settings.info_keys
-        mode = getattr(vector.unwrapped, "autoreset_mode", vector.metadata.get("autoreset_mode"))
-        self._mode = AutoresetMode(mode or AutoresetMode.NEXT_STEP)
+        self._spaces, self._guards_mask = contract.spaces_of(vector), settings.mask_guard
+        self._lasting, self.saves_itself = Lasting(vector), has_state_dict(vector)
         self._is_pool, self._meter = is_envpool(vector), scores.insert_vector_meter(vector)
         self.actions = Actions(vector.single_action_space)
         space = kept_keys(vector.single_observation_space, settings.obs_keys)
@@ -55,6 +55,7 @@ class Batched:
         self._masks = masks.MaskReader(vector) if settings.action_mask is True else None
         mask_size = self.actions.options if self._masks else 0
         self.observations = Observations(space, int(pixels), mask_size)
+        self._mode = autoreset_mode(vector, self.observations, self._pack)
         by_method = self._masks and self._masks.source == masks.BY_METHOD
         refuse_if(
             by_method and self._mode == AutoresetMode.SAME_STEP,
@@ -62,7 +63,7 @@ class Batched:
             "episode's last state. Put the mask in info or the observation, or use another mode.",
         )
         self._idle, self._nobody = np.zeros(self.num_envs, bool), np.zeros(self.num_envs, bool)
-        self._shown = self._action = np.empty(0)  # each env's newest observation
+        self.shown = self._action = np.empty(0)  # each env's newest observation
 
     def _planes(self, obs: Any) -> Any:
         if self._layout == "chw":
@@ -86,37 +87,53 @@ class Batched:
     def reset(self, envs: np.ndarray, seeds: np.ndarray) -> np.ndarray:
         everyone = ~self._nobody
         if (seed := int(seeds[0])) != UNSEEDED:
-            # envpool has the seed that it was made with.
-            check_reset(start := self.vector.reset(seed=None if self._is_pool else seed))
-            self._shown, self._idle = self._pack(*start, everyone), self._nobody
+            check_reset(start := self.vector.reset(seed=seed))
+            self._check_spaces()
+            if self.saves_itself:
+                self._lasting.begin()
+            self.shown, self._idle = self._pack(*start, everyone), self._nobody
         elif self._mode == AutoresetMode.DISABLED:
             ended = np.isin(np.arange(self.num_envs), envs)
             check_reset(start := self.vector.reset(options={"reset_mask": ended.copy()}))
-            return self._pack(*start, ended)[envs]
-        return self._shown[envs]
+            self.shown = self.shown.copy()
+            self.shown[envs] = self._pack(*start, ended)[envs]
+        return self.shown[envs]
+
+    def _check_spaces(self) -> None:
+        contract.check_same_spaces(self._spaces, contract.spaces_of(self.vector))
+        if isinstance(base := self.vector.unwrapped, SyncVectorEnv | AsyncVectorEnv):
+            for env, space in enumerate(base.get_attr("action_space")):  # it read them too early
+                contract.check_same_spaces((None, base.single_action_space), (None, space), env)
+
+    def carried(self, env: int) -> str | None:
+        """The whole state of all the envs, at any step."""
+        return json.dumps([self._lasting.save(), as_text((self.shown, self._idle))])
+
+    def carry(self, env: int, text: str | None) -> None:
+        state, shown = json.loads(text) if text else (None, None)
+        self._lasting.load(state)
+        if shown:
+            self.shown, self._idle = from_text(shown)
 
     def send(self, env_action: np.ndarray) -> None:
         self._action = env_action
 
-    def _step(self) -> tuple[Any, np.ndarray, np.ndarray, np.ndarray, Info]:
-        step: Any = self.vector.step(self._action)
-        if len(step) != 5 or any(np.shape(part) != (self.num_envs,) for part in step[1:4]):
-            raise BrokenContract(
-                f"A vector env's {STEP_FORM}, with {self.num_envs} of each reward and flag."
-            )
-        obs, reward, terminated, truncated, info = step
-        flags = np.array(terminated, bool), np.array(truncated, bool)
-        return obs, np.array(reward, np.float64), *flags, info
-
     def recv(self) -> Outcome:
-        obs, reward, terminated, truncated, info = self._step()
-        ended, before, idle = terminated | truncated, self._shown, self._idle
+        obs, reward, terminated, truncated, info = self.vector.step(self._action)
+        ended, before, idle = terminated | truncated, self.shown, self._idle
         restarted = self._mode == AutoresetMode.SAME_STEP
-        self._shown = successor = self._pack(obs, info, ~terminated | restarted)
+        self.shown = successor = self._pack(obs, info, ~terminated | restarted)
         final_info = info
+        if self._guards_mask:
+            contract.check_no_mask(info)
         if restarted and ended.any():
-            final_info = info.get("final_info", {})
+            final_info = info.get(FINAL_INFO, {} if FINAL_OBS in info else info)
             successor = self._with_final_states(info, ended, ~terminated)
+        elif FINAL_OBS in info and ended.any() and not self._is_as_shown(info, ended):
+            raise BrokenContract(
+                f"The vector env restarts in the step that ends an episode, as its {FINAL_OBS} "
+                f"shows, but declares {self._mode.name}. {DECLARE_IT}"
+            )
 
         def column(key: str) -> np.ndarray:
             last, now = (_column(each, key, self.num_envs) for each in (final_info, info))
@@ -139,13 +156,24 @@ class Batched:
         flags = terminated, truncated, self._nobody
         return Outcome(successor, reward, *flags, reported, numbers, raw_reward, continues)
 
+    def _is_as_shown(self, info: Info, ended: np.ndarray) -> bool:
+        last, shown = self._with_final_states(info, ended, self._nobody), self.shown
+        return np.array_equal(self.observations.seen(last), self.observations.seen(shown))
+
     def _with_final_states(self, info: Info, ended: np.ndarray, live: np.ndarray) -> np.ndarray:
-        if "final_obs" not in info:
+        final: Any = info.get(FINAL_OBS)
+        final_info = info.get(FINAL_INFO, {})
+        known = ended & (final is not None)
+        if getattr(final, "dtype", None) == np.dtype(object) and np.ndim(final) == 1:
+            known &= [state is not None for state in final]
+        if (ended & live & ~known).any():  # nothing is learnt from the state after a termination
             raise BrokenContract(
-                "The vector env says that it resets in the same step, but its info has no "
-                "'final_obs'. Give it that, or correct metadata['autoreset_mode']."
+                "The vector env restarts in the step that truncates an episode, and its info lacks "
+                f"the last observation, which learning needs. Give it as info['{FINAL_OBS}']."
             )
-        final, final_info, rows = info["final_obs"], info.get("final_info", {}), ended.nonzero()[0]
+        if not known.any():
+            return self.shown
+        ended, rows = known, known.nonzero()[0]
         if isinstance(final, Mapping):  # batched as the observations are
             packed = self._pack(final, final_info, ended & live)[rows]
         else:
@@ -156,7 +184,7 @@ class Batched:
                     given = [self._masks.given(state, {}) for state in final]
                 legal = self._masks.of_each(given, ended & live)[rows]
             packed = self.observations.pack_each(self._planes([final[row] for row in rows]), legal)
-        successor = self._shown.copy()
+        successor = self.shown.copy()
         successor[rows] = packed
         return successor
 

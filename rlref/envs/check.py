@@ -17,7 +17,7 @@ from rlref.errors import RlrefError, did_you_mean, refuse_if
 from rlref.maths.seeds import generator
 from rlref.spaces import FLOAT32_MAX, Actions, Observations
 
-_LONG_EPISODE_STEPS = 1000
+_LONG_EPISODE_STEPS, _RANGE_STEPS = 1000, 100
 _STOPS = "Training stops unless each value is a finite float32: look for x/0 or an overflow."
 
 
@@ -45,6 +45,7 @@ class Inspector(Wrapper):
         self._leaves, self._budget = Observations(env.observation_space).leaves, budget
         self.steps, self.unseen_keys = 0, list(info_keys)
         self.seen_keys: set[Any] = set()
+        self._ranges: dict[str, tuple[np.ndarray, np.ndarray]] = {}  # of the wide dtypes
         self.findings: dict[str, Finding] = {}
 
     def reset(self, **arguments: Any) -> tuple[Any, Info]:
@@ -77,6 +78,21 @@ class Inspector(Wrapper):
                     "clip the values."
                 )
                 self._note(leaf.name, problem, stops=False)
+            if not np.can_cast(leaf.space.dtype, np.float32):
+                low, high = self._ranges.get(leaf.name, (value, value))
+                self._ranges[leaf.name] = np.minimum(low, value), np.maximum(high, value)
+
+    def check_precision(self) -> None:
+        """Refuses an input whose whole range is lost in float32, beside its large offset."""
+        for name, (low, high) in self._ranges.items() if self.steps >= _RANGE_STEPS else ():
+            with np.errstate(invalid="ignore"):
+                lost = np.flatnonzero((high - low > 1e-3) & (high - low < np.abs(low) * 2.0**-24))
+            for column in lost:
+                raise RlrefError(
+                    f"The observation {name}[{column}] lies between {low.flat[column]:.15g} and "
+                    f"{high.flat[column]:.15g}. Observations become float32, in which that is one "
+                    "number. Subtract the offset in the env, or leave this input out."
+                )
 
     def _note(self, field: str, problem: str, stops: bool) -> None:
         # A value that turns bad only later stops training then, with its env and step.
@@ -113,6 +129,7 @@ class Trial(InProcess):
         """
         with closing(self):
             findings, seen = self._play()
+            self.carried(0)  # refuses a state_dict that cannot be saved
             spaces = self.actions.space, self.observations.layout
             doubt, alone = copies.compare(self, seen, evaluates_meanwhile)
         if self.maker.settings.eval_kwargs:
@@ -140,6 +157,7 @@ class Trial(InProcess):
             settings.episodic_life and "lives" not in inspector.seen_keys,
             "env.episodic_life would have no effect: the env's info has no 'lives'.",
         )
+        inspector.check_precision()
         steps = f"{len(seen):,} random steps"
         findings = list(inspector.findings.values())
         for key in inspector.unseen_keys:
@@ -151,7 +169,7 @@ class Trial(InProcess):
         if not (ended or limited or settings.game or len(seen) < _LONG_EPISODE_STEPS):
             message = (
                 f"No episode ended in {steps}. Training works, but logs no returns until one "
-                "does. Set env.max_episode_steps to give it a time limit."
+                "does. If the env has no end of its own, give it one with env.max_episode_steps."
             )
             findings.append(Finding(message))
         return findings, [] if budget == MINIMAL else seen[: copies.COMPARED_STEPS]

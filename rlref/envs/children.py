@@ -1,12 +1,15 @@
 """A run's child processes, workers and an env's own: their signals, their size and their end."""
 
+import atexit
 import multiprocessing
 import os
 import signal
 import sys
 from collections.abc import Iterable
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
+from typing import Any
+from weakref import proxy
 
 import psutil
 
@@ -16,6 +19,7 @@ STOP_SIGNALS = tuple(
     if hasattr(signal, name)
 )
 WORKER_NAME = "rlref-env"
+_SHIELDED_NAME = "rlref-vector-env"
 UNGUARDED_EXIT = 97
 
 
@@ -25,23 +29,45 @@ def leave_if_worker() -> None:
         sys.exit(UNGUARDED_EXIT)
 
 
+def run_catches_signals() -> bool:
+    return getattr(signal.getsignal(signal.SIGTERM), "__module__", "").startswith("rlref.")
+
+
+def outlast_stop_signals() -> None:
+    """In a worker. A terminal or Slurm signals the whole group, and the run needs it to save."""
+    for number in STOP_SIGNALS:  # an ignored SIGTERM would stay so in the programs that it starts
+        signal.signal(number, (lambda *_: None) if number == signal.SIGTERM else signal.SIG_IGN)
+    keep_forks_terminable()
+
+
+def end_by_kill(workers: Iterable[Any]) -> None:
+    """Gymnasium, and Python as it exits, end workers by the signal that these now outlast."""
+    for worker in workers:
+        worker.terminate, worker.name = partial(type(worker).kill, proxy(worker)), _SHIELDED_NAME
+    atexit.unregister(_kill_shielded)
+    atexit.register(_kill_shielded)
+
+
+def _kill_shielded() -> None:
+    for child in multiprocessing.active_children():
+        if child.name == _SHIELDED_NAME:
+            child.kill()
+
+
 @cache
 def keep_forks_terminable() -> None:
     """Otherwise an env's `child.terminate()` would be caught, and its `child.join()` would hang."""
 
-    def caught_by_rlref() -> bool:
-        return getattr(signal.getsignal(signal.SIGTERM), "__module__", "").startswith("rlref.")
-
     def hold() -> None:  # a signal that reaches the child before `in_child` would be lost
-        if caught_by_rlref():
+        if run_catches_signals():
             signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})
 
     def in_parent() -> None:
-        if caught_by_rlref():
+        if run_catches_signals():
             signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGTERM})
 
     def in_child() -> None:
-        if caught_by_rlref():
+        if run_catches_signals():
             signal.set_wakeup_fd(-1)
             for number in STOP_SIGNALS:  # Ctrl-C reaches the whole group, and the run must save
                 ends = number == signal.SIGTERM

@@ -1,8 +1,10 @@
 """What an env must offer, and the message for each way of falling short.
 
-It is a new `gymnasium.Env` with both spaces. `reset(seed, options)` returns (obs, info), and
-`step(action)` returns (obs, reward, terminated, truncated, info): an observation of its space's
-shape, one number for each of the next three, and a dict.
+It is a new `gymnasium.Env` with both spaces, which stay as its first reset leaves them.
+`reset(seed, options)` returns (obs, info), and `step(action)` returns (obs, reward, terminated,
+truncated, info): an observation of its space's shape, one number for each of the next three, and a
+dict. If it has an action mask, every state has one. A `VectorEnv` gives N of each, and declares or
+shows when it restarts an env; `foreign.py` brings those of other libraries to that form.
 
 The check before a run holds every result against this. A run does so only once one has failed.
 """
@@ -15,7 +17,7 @@ import gymnasium as gym
 import numpy as np
 
 from rlref.errors import RlrefError
-from rlref.spaces import Leaf
+from rlref.spaces import MASK_KEY, Leaf, Observations
 
 STEP_FORM = "step(action) must return (obs, reward, terminated, truncated, info)"
 RESET_FORM = "Define reset(self, *, seed=None, options=None), and return (obs, info)."
@@ -34,7 +36,13 @@ def check_class(kind: type) -> None:
     if issubclass(kind, gym.Env | gym.vector.VectorEnv):
         return
     remedy = "A factory must return one new env, as gym.make does, or a new vector env."
-    if hasattr(kind, "step"):
+    if callable(getattr(kind, "observation_space", None)):  # PettingZoo has one for each agent
+        remedy = (
+            "To train one policy for all the agents of a PettingZoo env, return "
+            "supersuit.concat_vec_envs_v1(supersuit.pettingzoo_env_to_vec_env_v1(parallel_env), "
+            '8, base_class="gymnasium") from a factory.'
+        )
+    elif hasattr(kind, "step"):
         remedy = f"Port it: reset(seed, options) must return (obs, info), and {STEP_FORM}."
     raise RlrefError(f"{kind.__name__} does not subclass gymnasium.Env. {remedy}")
 
@@ -55,8 +63,45 @@ def check_kind(env: Any, batched: bool | str) -> None:
         )
 
 
+def _space_names(env: Any) -> tuple[str, str]:
+    prefix = "single_" if isinstance(env, gym.vector.VectorEnv) else ""
+    return f"{prefix}observation_space", f"{prefix}action_space"
+
+
+def spaces_of(env: Any) -> tuple[Any, ...]:
+    """The observation space and the action space; a vector env's are those of one of its envs."""
+    return tuple(getattr(env, name, None) for name in _space_names(env))
+
+
+def changed_space(before: tuple[Any, ...], now: tuple[Any, ...]) -> str | None:
+    """In words, if one policy cannot play both. The bounds of an observation do not matter."""
+    if before[1] != now[1]:
+        return f"action_space has changed from {before[1]} to {now[1]}"
+    if before[0] is not now[0] and Observations(before[0]).layout != Observations(now[0]).layout:
+        return f"observation_space has changed from {before[0]} to {now[0]}"
+    return None
+
+
+def check_same_spaces(before: tuple[Any, ...], now: tuple[Any, ...], env: int = 0) -> None:
+    if change := changed_space(before, now):
+        raise BrokenContract(
+            f"The env's {change}. Settle both spaces in __init__ or the first reset, and reset "
+            "each env before it goes into a vector env. To rule actions out, use an action mask.",
+            env,
+        )
+
+
+def check_no_mask(info: dict[str, Any], env: int = 0) -> None:
+    if MASK_KEY in info:
+        raise BrokenContract(
+            f"The env's info has an {MASK_KEY}, though its first reset gave none. Give one with "
+            "every state, in reset's info too. To go without, set env.action_mask=false.",
+            env,
+        )
+
+
 def check_spaces(env: Any) -> None:
-    for name in ("observation_space", "action_space"):
+    for name in _space_names(env):
         if not isinstance(getattr(env, name, None), gym.Space):
             raise RlrefError(f"The env must set self.{name} to a space from gymnasium.spaces.")
 

@@ -7,7 +7,7 @@ separate worlds. More copies are built only to find the cause of a fault.
 import pickle
 import random
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from functools import partial
 from itertools import islice
@@ -16,7 +16,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from rlref.envs.batched import is_envpool
 from rlref.envs.first_env import FirstEnv
 from rlref.envs.make import EnvMaker
 from rlref.envs.outcome import UNSEEDED, Outcome, Simulator
@@ -32,6 +31,8 @@ Trace = list[int]
 COMPARED_STEPS = 60
 _SETTLING_STEPS = 8
 """A wrapper that forgets to clear a short history at a reset differs only this long."""
+_PROOF_ROUNDS = 12
+"""Luck alone passes a round one time in four at most."""
 _ONE_OBJECT = (
     "The factory returns the same env every time, so its copies would all step one game. Make the "
     'env inside the factory: env_factory=lambda: gym.make("CartPole-v1"), and not lambda: env. '
@@ -58,17 +59,23 @@ def digest(obs: np.ndarray, outcome: Outcome) -> int:
     return hash(tuple(part.tobytes() for part in parts))
 
 
+@contextmanager
+def _global_draws_undone() -> Iterator[None]:
+    of_numpy, of_python = np.random.get_state(), random.getstate()
+    with torch.random.fork_rng(devices=[]):
+        yield
+    np.random.set_state(of_numpy)
+    random.setstate(of_python)
+
+
 def _trace(simulator: Simulator, steps: int, seed: int = 0, beside: Any = None) -> Trace:
     """The copy `beside` plays too. Copies that share only the global generators are separate."""
     trace, other_play = [], beside and random_play(beside, seed=2)
     for step in islice(random_play(simulator, seed), steps):
         trace.append(digest(*step))
         if other_play:
-            of_numpy, of_python = np.random.get_state(), random.getstate()
-            with torch.random.fork_rng(devices=[]):
+            with _global_draws_undone():
                 next(other_play)
-            np.random.set_state(of_numpy)
-            random.setstate(of_python)
     return trace
 
 
@@ -103,7 +110,7 @@ def compare(first: InProcess, seen: Trace, evaluates_meanwhile: bool) -> tuple[s
     Returns a doubt that runs can be repeated, and whether a process must hold one copy at a time.
     """
     maker, settings, steps = first.maker, first.maker.settings, len(seen)
-    here, takes_seeds = maker.but(workers=False, native=False), not is_envpool(_base(first))
+    here = maker.but(workers=False, native=False)
     has_several = settings.num_envs > 1 and settings.batched is not True
     # Where two are never needed at once, that is not risked. Emulators are known to allow it.
     one_will_do = settings.game is None and not (has_several or evaluates_meanwhile)
@@ -112,7 +119,7 @@ def compare(first: InProcess, seen: Trace, evaluates_meanwhile: bool) -> tuple[s
     first.close()
     if plays is None and (seen or obstacle):  # if it fails alone too, let that be seen
         plays = _play_alone(here, steps)
-    doubt = _doubt(here, seen, plays) if plays and takes_seeds else None
+    doubt = _doubt(here, seen, plays) if plays else None
     if doubt and side_by_side and settings.train_wrappers and not obstacle:
         obstacle = _obstacle(here, steps)
     if obstacle and has_several:
@@ -143,13 +150,21 @@ def _play_beside(first: Simulator, maker: EnvMaker, steps: int) -> tuple[str | N
                 return _ONE_OBJECT, None
             plays = _play_twice(second, steps)
             known = type(_base(first)).__module__.startswith("gymnasium.envs.")
-            comparable = plays.new == plays.again and not known
-            if comparable and _trace(second, steps, beside=first) != plays.new:
-                return _ONE_WORLD, plays
-            return None, plays
+            return _ONE_WORLD if not known and _disturbs(first, second, steps) else None, plays
     except Exception as error:
         cause = str(error).strip().rpartition("\n")[2] or type(error).__name__
         return f"A second copy of this env fails while the first is open ({cause}).", None
+
+
+def _disturbs(other: Simulator, simulator: Simulator, steps: int) -> bool:
+    """Whether an env always plays the same alone, and never so while the other plays too."""
+
+    def play(beside: Simulator | None = None) -> Trace:
+        with _global_draws_undone():
+            return _trace(simulator, steps, beside=beside)
+
+    alone = play()
+    return all(play(other) != alone and play() == alone for _ in range(_PROOF_ROUNDS))
 
 
 def _obstacle(maker: EnvMaker, steps: int) -> str | None:
@@ -178,8 +193,8 @@ def _doubt(maker: EnvMaker, seen: Trace, plays: _Plays) -> str | None:
             )
         return (
             "State survives a reset: the same seed and actions give another episode the second "
-            "time. Set every attribute that step changes in reset, not only in __init__. "
-            "Until then, a resume may not be exact."
+            "time. If that is not meant, set every attribute that step changes in reset, not only "
+            "in __init__. A resume restores small plain values, and what state_dict() returns."
         )
     if plays.uses_global_generators:
         return (
@@ -205,7 +220,8 @@ def _wrapper_with_statistics(maker: EnvMaker, steps: int) -> str | None:
             plays.append([[] for _ in layers])
             for layer, outputs in zip(layers, plays[-1], strict=True):
                 layer.step = partial(recorded, outputs, layer.step)
-            _trace(simulator, steps, seed)
+            with _global_draws_undone():  # noise is no statistic
+                _trace(simulator, steps, seed)
             for layer in layers:
                 del layer.step
     pairs = zip(plays[0], plays[2], strict=True)

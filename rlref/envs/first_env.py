@@ -9,8 +9,7 @@ from gymnasium.envs.registration import EnvSpec
 from rlref.core import IDLE
 from rlref.envs.batched import Batched
 from rlref.envs.outcome import UNSEEDED, Outcome
-from rlref.envs.scores import SCORE
-from rlref.envs.wrappers import LEGAL, Info, Step
+from rlref.envs.wrappers import LEGAL, SCORE, Info, Step
 from rlref.spaces import MASK_KEY
 
 
@@ -68,8 +67,9 @@ class FirstEnv(gym.Env[Any, Any]):
         return obs, reward, terminated, bool(outcome.truncated[0]), info
 
     def render(self) -> Any:
-        frames = self.batched.vector.render()
-        return None if frames is None else frames[0]
+        frames: Any = self.batched.vector.render()
+        is_one = frames is None or getattr(frames, "ndim", 0) == 3  # SuperSuit draws only one
+        return frames if is_one else frames[0]
 
     def close(self) -> None:
         self.batched.close()

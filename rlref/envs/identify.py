@@ -2,19 +2,21 @@
 
 import os
 import re
-from contextlib import chdir
+from contextlib import chdir, suppress
+from copy import deepcopy
 from dataclasses import replace
+from typing import Any
 
 from gymnasium.spaces import Box
 from gymnasium.vector import VectorEnv
 
-from rlref.envs import children
+from rlref.envs import children, contract
 from rlref.envs.lookup import EnvFactory, atari_game, registered_spec, unversioned
-from rlref.envs.make import EnvMaker
+from rlref.envs.make import EnvMaker, closing_on_error
 from rlref.envs.masks import NO_MASK, has_mask
 from rlref.envs.specimen import Specimen
 from rlref.envs.specs import spec_text
-from rlref.envs.wrappers import Env
+from rlref.envs.wrappers import Env, Info, is_users_own, wrappers_of
 from rlref.errors import RlrefError, refuse_if
 from rlref.plugins import is_import_path
 from rlref.settings.parsing import entries_for
@@ -33,7 +35,7 @@ DEFAULT_ID = "CartPole-v1"
 _TWO_PLAYER_GAMES = ("combat", "joust", "maze_craze", "warlords")
 _FOR_BUILDING = (
     *("id", "game", "suite", "kwargs", "wrappers", "obs_keys", "batched"),
-    "max_episode_steps",
+    *("max_episode_steps", "reset_first"),
 )
 
 
@@ -144,6 +146,11 @@ def _look_at(maker: EnvMaker, chosen: Flat, specimen: Specimen) -> tuple[Env, Fl
     grown = max(0, children.footprint_bytes() - before)
     built = built._replace(nbytes=grown // (built.env.num_envs if batched else 1))
     maker = maker.but(batched=batched)
+    with closing_on_error(built), chdir(built.folder):
+        first_info, changes_spaces = _first_reset(built.env)
+    if changes_spaces and not given.reset_first:  # its wrappers have read the old ones
+        built.close()
+        return _look_at(maker.but(reset_first=True), chosen, specimen)
     env = maker.make_bare(built=built)
     specimen.keep(maker, built)
 
@@ -156,9 +163,13 @@ def _look_at(maker: EnvMaker, chosen: Flat, specimen: Specimen) -> tuple[Env, Fl
         "suite": given.suite if given.suite != "auto" else "pixels" if pixels else "vector",
         "batched": batched,
     }
+    if maker.settings.reset_first:
+        found["reset_first"] = True
     if chosen.get("env.action_mask") is not False:
         with chdir(built.folder):
-            found["has_mask"] = has_mask(built.env)
+            found["has_mask"] = has_mask(built.env, first_info)
+        if found["has_mask"] is False and _is_unknown(built.env):
+            found["mask_guard"] = chosen.get("env.mask_guard", True)
     if maker.factory is not None:
         found["spec"] = chosen.get("env.spec") or spec_text(env)
     if batched and pixels:
@@ -173,6 +184,26 @@ def _look_at(maker: EnvMaker, chosen: Flat, specimen: Specimen) -> tuple[Env, Fl
     elif batched and size and isinstance(size.default, int) and size.default > 1:
         found["num_envs"] = chosen.get("env.num_envs", size.default)
     return env, found
+
+
+def _is_unknown(env: Any) -> bool:
+    layers = (*wrappers_of(env), env.unwrapped)
+    return isinstance(env, VectorEnv) or any(map(is_users_own, layers))
+
+
+def _first_reset(env: Any) -> tuple[Info, bool]:
+    """Its info, and whether it changes the spaces, as highway-env's does after `configure`."""
+    if not _is_unknown(env) and isinstance(env.action_space, Box):
+        return {}, False
+    info, layers = {}, (env, env.unwrapped)
+    before = deepcopy([contract.spaces_of(layer) for layer in layers])
+    with suppress(Exception):  # the env's check has the message for that
+        info = dict(env.reset()[1])
+    for layer, spaces in zip(layers, before, strict=True):
+        with suppress(RlrefError):  # a space that only its wrapper makes usable
+            if contract.changed_space(spaces, contract.spaces_of(layer)):
+                return info, True
+    return info, False
 
 
 def _board_settings(env: Env | None, chosen: Flat, agent: type[AgentSettings]) -> Flat:

@@ -1,7 +1,8 @@
 """Bringing envs back in mid-episode without saving them.
 
 Emulators and physics engines cannot be pickled, but they are deterministic. An env's state is the
-seed of its last seeded reset and the actions since; a running checksum proves the replay right.
+seed of its last seeded reset, what it carried into that reset, and the actions since; a running
+checksum proves the replay right.
 """
 
 from copy import copy
@@ -20,6 +21,8 @@ from rlref.spaces import Actions
 MAX_STEPS = 40_000
 """Per env: more than the longest Atari game, and the steps between two seeds."""
 MAX_BYTES = 16_000_000
+SNAPSHOT_STEPS = 500
+"""A vector env is never seeded again, but one with a `state_dict` is asked for it this often."""
 FRAME_CHECK_STEPS = 16
 """Images enter the checksum this seldom, since each costs as much as storing it."""
 
@@ -43,9 +46,13 @@ class Journal:
         self._seeded_at = [0] * num_envs
         self._seedings = [0] * num_envs
         self._checksums = [0] * num_envs
+        self._carried: list[str | None] = [None] * num_envs
         self._frame_check_steps = FRAME_CHECK_STEPS
         self._loaded_rows = 0
         self._last_seen: list[int] | None = None  # checksums of what the envs showed when saved
+
+    def seed_of(self, env: int, seeding: int = 1) -> int:
+        return env_seed(self._seed, "train", self._first_env + env, seeding)
 
     def reset(
         self, simulator: Simulator, envs: list[int], seeded: list[int] | None = None
@@ -55,17 +62,22 @@ class Journal:
         if seeded is None:
             seeded = [env for env in envs if period and now - self._seeded_at[env] >= period]
         for env in seeded:
+            self._carried[env] = simulator.carried(env) if period else None
             self._seedings[env] += 1
             self._seeded_at[env], self._checksums[env] = now, 0
             if period or env == 0:  # the others' would not be used, and are slow to draw
-                seeds[env] = env_seed(
-                    self._seed, "train", self._first_env + env, self._seedings[env]
-                )
+                seeds[env] = self.seed_of(env, self._seedings[env])
         obs = simulator.reset(np.array(envs), np.array(list(seeds.values())))
         by_checksum = zip(envs, obs, strict=True) if period else [(0, obs)]
         for env, shown in by_checksum:
             self._checksums[env] = crc32(shown.tobytes(), self._checksums[env])
         return obs
+
+    def snapshot_if_due(self, vector: Simulator) -> None:
+        """Before a step, so that a replay always has one to prove the snapshot by."""
+        if self.vector_steps - self._seeded_at[0] >= min(SNAPSHOT_STEPS, len(self._actions)):
+            self._carried[0], self._checksums[0] = vector.carried(0), 0
+            self._seeded_at = [self.vector_steps] * len(self._seeded_at)
 
     def record_step(self, action: np.ndarray, outcome: Outcome) -> None:
         now, obs, checksums = self.vector_steps, outcome.obs, self._checksums
@@ -86,7 +98,7 @@ class Journal:
     def replay(self, simulator: Simulator) -> np.ndarray | str:
         """Re-runs the envs to where they were. Returns their observations, or why it could not."""
         if self.vector_steps - min(self._seeded_at) > self._loaded_rows:
-            what = "an episode" if self._reseed_steps else "this vector env's play"
+            what = "an episode" if self._reseed_steps else "a vector env with no state_dict"
             return f"{what} has outlasted the {self._loaded_rows:,} actions that are kept"
         # Alone, an env needs no steps but its own.
         parts = simulator.apart() if isinstance(simulator, InProcess) else [simulator]
@@ -99,6 +111,9 @@ class Journal:
         except Exception as error:  # an env that has gone another way may refuse an action
             if not isinstance(simulator, InProcess | Batched):  # it cannot start anew either
                 raise
+            for env, carried in enumerate(self._carried):
+                if carried is not None:  # it may be why
+                    simulator.carry(env, None)
             return f"replaying the actions raised {type(error).__name__}: {error}"
         obs = np.concatenate(shown)
         if checksums != self._checksums or self._last_seen not in (None, _checksums_of(obs)):
@@ -115,11 +130,21 @@ class Journal:
         past._first_env, past._actions = self._first_env + first_env, self._actions[:, columns]
         past._seedings = [seedings - 1 for seedings in self._seedings[columns]]
         past._seeded_at, past._checksums = [0] * count, [0] * count
+        carried, past._carried = self._carried[columns], [None] * count
         past.vector_steps = int(starts.min())
         obs = np.zeros((count, *observations.shape), observations.dtype)
         ended = np.ones(count, bool)
+        if carriers := [env for env in range(count) if carried[env] is not None]:
+            # What an env carried is what had changed since its first reset.
+            simulator.reset(np.array(carriers), np.array(list(map(past.seed_of, carriers))))
+        if carriers and isinstance(simulator, Batched):  # a snapshot stands in for the seed
+            simulator.carry(0, carried[0])
+            obs, ended[:], starts[:] = simulator.shown, False, -1
         while True:
             seeded = starts == past.vector_steps
+            for env in carriers:
+                if seeded[env]:
+                    simulator.carry(env, carried[env])
             if envs := np.flatnonzero(ended | seeded).tolist():
                 obs[envs] = past.reset(simulator, envs, np.flatnonzero(seeded).tolist())
             if past.vector_steps == self.vector_steps:
@@ -139,6 +164,7 @@ class Journal:
             "checksums": list(self._checksums),
             "frame_check_steps": self._frame_check_steps,
             "last_seen": _checksums_of(obs),
+            **({"carried": list(self._carried)} if any(self._carried) else {}),
         }
 
     def load_state_dict(self, state: State) -> None:
@@ -151,6 +177,7 @@ class Journal:
         self._actions[steps % len(self._actions)] = saved[steps % max(len(saved), 1)]
         self._seeded_at, self._seedings = list(state["seeded_at"]), list(state["seedings"])
         self._checksums = list(state["checksums"])
+        self._carried = list(state.get("carried", [None] * len(self._checksums)))
         self._frame_check_steps, self._last_seen = state["frame_check_steps"], state["last_seen"]
 
 

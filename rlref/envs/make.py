@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import gymnasium as gym
 
-from rlref.envs import contract, scores, wrappers
+from rlref.envs import contract, foreign, scores, wrappers
 from rlref.envs.batched import Batched
 from rlref.envs.first_env import FirstEnv
 from rlref.envs.lookup import EnvFactory, Source, find_source
@@ -80,8 +80,8 @@ class EnvMaker:
         """All that `build` goes by."""
         env = self.settings
         atari = env.game and (env.game, env.grayscale, env.sticky_action_prob)
-        limited = env.max_episode_steps is not None
-        return self.factory, env.id, atari, env.kwargs, env.wrappers, env.batched, limited
+        limited, resets = env.max_episode_steps is not None, env.reset_first
+        return self.factory, env.id, atari, env.kwargs, env.wrappers, env.batched, limited, resets
 
     def observations(self, space: gym.Space[Any], actions: Actions) -> Observations:
         """Of the wrapped env, which has this observation space."""
@@ -114,11 +114,16 @@ class EnvMaker:
 
         own = _wrapper_makers(settings.wrappers, "env.wrappers")
         with chdir(folder_on_import(settings.id) or os.getcwd()):
-            env = construct()
+            env = construct() if settings.batched is False else foreign.watched(construct)
             contract.check_class(type(env))
             with closing_on_error(env):
                 contract.check_kind(env, settings.batched)
                 if isinstance(env, gym.vector.VectorEnv):
+                    env = foreign.Standard(env)
+                if settings.reset_first:
+                    env.reset(seed=0)
+                if isinstance(env, gym.vector.VectorEnv):
+                    contract.check_spaces(env)
                     return Built(env, os.getcwd())
                 kind = type(env.unwrapped)
                 if kind.__name__ in _KEEP_THEIR_WORLD or kind.__module__ == "minatar.gym":
@@ -152,10 +157,9 @@ class EnvMaker:
 
     def _with_scores(self, env: Env, shaping: list[Callable[[Env], Env]]) -> Env:
         scores.refuse_running_statistics(env, rewards_too=not self.raw_rewards)
-        meter = scores.insert_meter(env)
+        meters = scores.insert_meters(env)
         if shaping:
-            if meter is None:
-                env = meter = scores.Meter(env)
+            meters.append(env := scores.Meter(env))
             before = self._spaces(env)
             for wrapper in shaping:
                 env = wrapper(env)
@@ -165,7 +169,7 @@ class EnvMaker:
                 "env.train_wrappers change the env's spaces, so the policy would not fit in "
                 "evaluation. List the wrappers that do so in env.wrappers.",
             )
-        return env if meter is None else scores.Scored(env, meter, self.raw_rewards)
+        return scores.Scored(env, meters, self.raw_rewards) if meters else env
 
     def _spaces(self, env: Env) -> tuple[Any, ...]:
         """What two envs must share for one policy to play both."""
@@ -242,10 +246,10 @@ class EnvMaker:
 
 def _renewing_its_world(env: Env, construct: Callable[[], Env]) -> Env:
     """A meter, and what lies round it, must outlast each rebuilding."""
-    if (meter := scores.insert_meter(env)) is None:
+    if not (meters := scores.insert_meters(env)):
         return wrappers.RebuildWhenSeeded(env, construct)
-    meter.env = wrappers.RebuildWhenSeeded(
-        meter.env, lambda: (scores.insert_meter(construct()) or meter).env
+    meters[0].env = wrappers.RebuildWhenSeeded(
+        meters[0].env, lambda: scores.insert_meters(construct())[0].env
     )
     return env
 

@@ -8,7 +8,7 @@ import numpy as np
 from gymnasium.spaces import Dict, Discrete, MultiDiscrete
 from gymnasium.vector import VectorEnv
 
-from rlref.envs.contract import BrokenContract, check_reset, check_step
+from rlref.envs.contract import BrokenContract, check_reset, check_step, spaces_of
 from rlref.envs.wrappers import LEGAL, Env, Info, Step, Transparent, wrappers_of
 from rlref.errors import RlrefError, refuse_if
 from rlref.spaces import MASK_KEY, Actions
@@ -24,8 +24,7 @@ class MaskReader:
     """For an env or a vector env. The mask is in the info unless it is found elsewhere."""
 
     def __init__(self, env: Any) -> None:
-        prefix = "single_" if isinstance(env, VectorEnv) else ""
-        seen, taken = (getattr(env, f"{prefix}{role}_space") for role in ("observation", "action"))
+        seen, taken = spaces_of(env)
         refuse_if(not isinstance(taken, Discrete | MultiDiscrete), NO_MASK)
         in_obs = isinstance(seen, Dict) and MASK_KEY in seen.spaces
         self._actions, self._method = Actions(taken), None if in_obs else _mask_method(env)
@@ -74,16 +73,12 @@ def _mask_method(env: Any) -> Callable[[], Any] | None:
     return None
 
 
-def has_mask(env: Any) -> bool:
-    """This may reset the env."""
+def has_mask(env: Any, first_info: Info) -> bool | None:
+    """None if its actions cannot be masked."""
     try:
-        reader = MaskReader(env)
-    except RlrefError:  # its actions cannot be masked
-        return False
-    try:
-        return reader.source != IN_INFO or MASK_KEY in env.reset()[1]
-    except Exception:  # the env's check has the message for that
-        return False
+        return MaskReader(env).source != IN_INFO or MASK_KEY in first_info
+    except RlrefError:
+        return None
 
 
 def _is_binary(values: np.ndarray) -> bool:

@@ -36,4 +36,9 @@ class Simulator(Protocol):
 
     def recv(self) -> Outcome: ...
 
+    def carried(self, env: int) -> str | None:
+        """What a seed and the actions since would not bring back: see `lasting.py`."""
+
+    def carry(self, env: int, text: str | None) -> None: ...
+
     def close(self) -> None: ...

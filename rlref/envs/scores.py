@@ -7,10 +7,9 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from rlref.envs.wrappers import Env, Info, Step, Transparent, wrappers_of
+from rlref.envs.wrappers import LIFE_LOST, SCORE, Env, Info, Step, Transparent, wrappers_of
 from rlref.errors import RlrefError
 
-SCORE = "rlref_score"
 _ABOVE_THE_SCORE = (
     gym.wrappers.TransformReward,  # ClipReward is one
     gym.wrappers.NormalizeReward,
@@ -23,7 +22,7 @@ def reported_score(info: Info) -> float | None:
     if SCORE in info:
         return info[SCORE]
     episode = info.get("episode")
-    if isinstance(episode, Mapping) and "r" in episode:
+    if isinstance(episode, Mapping) and np.size(episode.get("r", ())) == 1:  # not one per objective
         return float(np.asarray(episode["r"]).item())
     return None
 
@@ -36,7 +35,7 @@ def reported_scores(info: Info, ended: np.ndarray) -> dict[int, float]:
         given, values = info.get("_episode", True), episode["r"]
     else:
         return {}
-    rows = np.flatnonzero(ended & given).tolist()
+    rows = [row for row in np.flatnonzero(ended & given).tolist() if np.size(values[row]) == 1]
     return {row: float(np.asarray(values[row]).item()) for row in rows}
 
 
@@ -65,6 +64,7 @@ class Meter(Transparent):
     def __init__(self, env: Env) -> None:
         super().__init__(env)
         self.score, self.unclaimed, self.resets, self.game_over = 0.0, 0.0, 0, False
+        self.sees_vectors = False  # a reward per objective, which a wrapper further out weighs
 
     def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[Any, Info]:
         self.score, self.unclaimed, self.resets, self.game_over = 0.0, 0.0, self.resets + 1, False
@@ -72,6 +72,10 @@ class Meter(Transparent):
 
     def step(self, action: Any) -> Step:
         _, reward, terminated, truncated, info = step = self.env.step(action)
+        if getattr(reward, "size", 1) != 1 or isinstance(reward, list | tuple | dict):
+            self.sees_vectors = True
+            return step
+        reward = reward.item() if isinstance(reward, np.ndarray) else reward
         self.score += float(reward)
         self.unclaimed += float(reward)
         self.game_over = bool(terminated or truncated)
@@ -80,23 +84,24 @@ class Meter(Transparent):
         return step
 
 
-def insert_meter(env: Env) -> Meter | None:
-    """Beneath the first wrapper that rescales rewards or records episodes, if there is one."""
+def insert_meters(env: Env) -> list[Meter]:
+    """Beneath each wrapper that rescales rewards or records episodes, innermost first."""
+    meters = []
     for wrapper in reversed(list(wrappers_of(env))):
         # Monitor is Stable-Baselines3's RecordEpisodeStatistics.
         if isinstance(wrapper, _ABOVE_THE_SCORE) or type(wrapper).__name__ == "Monitor":
             if not isinstance(wrapper.env, Meter):  # a factory may return one env again
                 wrapper.env = Meter(wrapper.env)
-            return wrapper.env
-    return None
+            meters.append(wrapper.env)
+    return meters
 
 
 class Scored(Transparent):
-    """Reports the meter's score, and whole games, whatever the wrappers between the two do."""
+    """Reports whole games, and the score of the innermost meter that sees plain rewards."""
 
-    def __init__(self, env: Env, meter: Meter, raw_rewards: bool) -> None:
+    def __init__(self, env: Env, meters: list[Meter], raw_rewards: bool) -> None:
         super().__init__(env)
-        self._meter, self._raw_rewards = meter, raw_rewards
+        self._meters, self._raw_rewards = meters, raw_rewards
         self._next_start: tuple[Any, Info] | None = None
 
     def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[Any, Info]:
@@ -106,8 +111,12 @@ class Scored(Transparent):
         return start
 
     def step(self, action: Any) -> Step:
-        obs, reward, terminated, truncated, info = self.env.step(action)
-        meter = self._meter
+        obs, reward, terminated, truncated, info = step = self.env.step(action)
+        for meter in self._meters:
+            if not meter.sees_vectors:
+                break
+        else:
+            return step
         info = {**info, SCORE: meter.score}
         if self._raw_rewards:
             reward, meter.unclaimed = meter.unclaimed, 0.0
@@ -117,30 +126,34 @@ class Scored(Transparent):
             obs, resets = deepcopy(obs), meter.resets
             start = self.env.reset()
             if meter.resets == resets:
-                return start[0], reward, False, truncated, info | {"life_lost": True}
+                return start[0], reward, False, truncated, info | {LIFE_LOST: True}
             self._next_start = start
         return obs, reward, terminated, truncated, info
+
+
+def scored_member(env: Env) -> Env:
+    """Does for one env of Gymnasium's vector envs what is done for a single env."""
+    refuse_running_statistics(env, rewards_too=True)
+    if isinstance(env, Scored) or not (meters := insert_meters(env)):
+        return env
+    return Scored(env, meters, raw_rewards=False)
 
 
 class VectorMeter(gym.vector.VectorWrapper):
     """Keeps a step's rewards, at the place in a vector env's stack where they are its own."""
 
-    reward = np.empty(0)
+    reward: np.ndarray | None = None  # also where there is one per objective
 
     def step(self, actions: Any) -> Any:
         step = self.env.step(actions)
-        self.reward = np.array(step[1], np.float64)
+        self.reward = np.array(step[1], np.float64) if np.ndim(step[1]) == 1 else None
         return step
 
 
 def insert_vector_meter(vector: Any) -> VectorMeter | None:
-    """Also does for each env of a SyncVectorEnv what is done for a single one."""
     refuse_running_statistics(vector, rewards_too=True)
     if isinstance(base := vector.unwrapped, gym.vector.SyncVectorEnv):
-        for index, env in enumerate(base.envs):
-            refuse_running_statistics(env, rewards_too=True)
-            if (meter := insert_meter(env)) and not isinstance(env, Scored):
-                base.envs[index] = Scored(env, meter, raw_rewards=False)
+        base.envs[:] = map(scored_member, base.envs)
     known = gym.wrappers.vector
     for wrapper in reversed(list(wrappers_of(vector))):
         if isinstance(wrapper, known.TransformReward | known.VectorizeTransformReward):

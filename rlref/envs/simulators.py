@@ -8,11 +8,12 @@ import numpy as np
 from rlref.envs import contract
 from rlref.envs.contract import BrokenContract
 from rlref.envs.infos import numbers_of
+from rlref.envs.lasting import Lasting
 from rlref.envs.make import EnvMaker
 from rlref.envs.outcome import UNSEEDED, Outcome
 from rlref.envs.scores import reported_score
-from rlref.envs.wrappers import LEGAL, Env
-from rlref.spaces import Actions
+from rlref.envs.wrappers import LEGAL, LIFE_LOST, Env
+from rlref.spaces import MASK_KEY, Actions
 
 
 class InProcess:
@@ -22,18 +23,35 @@ class InProcess:
         self.envs, self.num_envs, self.maker = envs, len(envs), maker
         self.actions = Actions(envs[0].action_space)
         self.observations = maker.observations(envs[0].observation_space, self.actions)
-        self._info_keys = maker.settings.info_keys
+        self._info_keys, self._guards_mask = maker.settings.info_keys, maker.settings.mask_guard
+        self._spaces = [contract.spaces_of(env) for env in envs]
+        self._lasting: list[Lasting] = list(map(Lasting, envs))
         self._sent: Any = ()
         self._open = list(envs)
 
     def apart(self) -> list["InProcess"]:
-        return [InProcess([env], self.maker) for env in self.envs]
+        """The same envs, each stepped alone."""
+        parts = [InProcess([env], self.maker) for env in self.envs]
+        for part, lasting in zip(parts, self._lasting, strict=True):
+            part._lasting = [lasting]
+        return parts
+
+    def carried(self, env: int) -> str | None:
+        return self._lasting[env].save()
+
+    def carry(self, env: int, text: str | None) -> None:
+        self._lasting[env].load(text)
 
     def reset(self, envs: np.ndarray, seeds: np.ndarray) -> np.ndarray:
         starts = []
         try:
             for env, seed in zip(envs.tolist(), seeds.tolist(), strict=True):
-                start = self.envs[env].reset(seed=None if seed == UNSEEDED else seed)
+                own, (seen, taken) = self.envs[env], self._spaces[env]
+                start = own.reset(seed=None if seed == UNSEEDED else seed)
+                if own.action_space is not taken or own.observation_space is not seen:
+                    contract.check_same_spaces(self._spaces[env], contract.spaces_of(own), env)
+                if seed != UNSEEDED:
+                    self._lasting[env].begin()
                 starts.append(start)
                 if type(start) is not tuple or type(start[-1]) is not dict:
                     contract.check_reset(start)
@@ -52,7 +70,7 @@ class InProcess:
             for env, action in zip(self.envs, self._sent, strict=True):
                 steps.append(env.step(action))
             obs, rewards, terminated, truncated, infos = zip(*steps, strict=True)
-            life_lost = [info.get("life_lost", False) for info in infos]
+            life_lost = [info.get(LIFE_LOST, False) for info in infos]
             reward, flags = np.array(rewards), np.array([terminated, truncated, life_lost])
             if reward.ndim != 1 or reward.dtype.kind not in "biuf" or flags.dtype.kind != "b":
                 for step in steps:
@@ -67,6 +85,8 @@ class InProcess:
             self._blame(error, range(self.num_envs), steps, contract.check_step)
         scores = {}
         for row, info in enumerate(infos):
+            if self._guards_mask and MASK_KEY in info:
+                contract.check_no_mask(info, row)
             if (terminated[row] or truncated[row]) and (score := reported_score(info)) is not None:
                 scores[row] = score
         return Outcome(packed, reward, flags[0], flags[1], flags[2], scores, numbers)

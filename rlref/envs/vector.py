@@ -53,6 +53,8 @@ class Envs:
         # A user's vector env takes a seed only for all its envs at once, so it never gets another.
         period = None if isinstance(simulator, Batched) else reseed_steps
         self._journal = Journal(self.num_envs, self.actions, seed, period, first_env)
+        saves_itself = isinstance(simulator, Batched) and simulator.saves_itself
+        self._snapshots = saves_itself and settings.restore == "replay"
         self._has_floats = not isinstance(simulator, NativeAtari)  # its points are whole numbers
         self._scores = np.zeros(self.num_envs)
         self.lengths = np.zeros(self.num_envs, np.int64)
@@ -74,6 +76,8 @@ class Envs:
         self.load_state_dict(self.state_dict())
 
     def send(self, action: np.ndarray) -> None:
+        if self._snapshots:
+            self._journal.snapshot_if_due(self.simulator)
         self._action = action
         self.simulator.send(self.actions.decode(action))
 

@@ -82,10 +82,7 @@ def _end_with(trainer_pid: int) -> None:
 def _serve(sent: Any, pipe: Any, other_end: Any, trainer: int) -> None:
     """Steps as `InProcess` does, so the results are the same and the env's infos never travel."""
     other_end.close()
-    # A terminal or Slurm signals the whole group; the trainer needs its envs to save.
-    for number in children.STOP_SIGNALS:
-        signal.signal(number, (lambda *_: None) if number == signal.SIGTERM else signal.SIG_IGN)
-    children.keep_forks_terminable()
+    children.outlast_stop_signals()
     if STACK_SIGNAL is not None:
         faulthandler.register(STACK_SIGNAL, 2, all_threads=False)
     threading.Thread(target=_end_with, args=(trainer,), daemon=True).start()
@@ -98,6 +95,11 @@ def _serve(sent: Any, pipe: Any, other_end: Any, trainer: int) -> None:
                 command, value = request
                 if command == "reset":
                     answer = alone.reset(np.array([0]), value)
+                elif command == "carried":
+                    answer = alone.carried(0)
+                elif command == "carry":
+                    alone.carry(0, value)
+                    answer = None
                 else:
                     alone.send(value)
                     outcome = alone.recv()
@@ -140,7 +142,7 @@ class Workers:
         self.actions = Actions(action_space)
         self.observations = maker.observations(observation_space, self.actions)
 
-    def _ask(self, env: int, command: str, value: np.ndarray) -> None:
+    def _ask(self, env: int, command: str, value: Any) -> None:
         self._busy.add(env)
         with suppress(OSError):  # it has died, which `answer` will report
             self._pipes[env].send((command, value))
@@ -196,6 +198,14 @@ class Workers:
         return Outcome(
             np.concatenate(obs), np.array(reward), terminated, truncated, life_lost, by_row, numbers
         )
+
+    def carried(self, env: int) -> str | None:
+        self._ask(env, "carried", None)
+        return self.answer(env)
+
+    def carry(self, env: int, text: str | None) -> None:
+        self._ask(env, "carry", text)
+        self.answer(env)
 
     def close(self) -> None:
         atexit.unregister(self.close)

@@ -21,8 +21,10 @@ Wrapper = gym.Wrapper[Any, Any, Any, Any]
 Info = dict[str, Any]
 Step = tuple[Any, SupportsFloat, bool, bool, Info]
 
-LEGAL = "rlref_legal"
-SKIPPED_INFOS = "rlref_skipped_infos"
+# What rlref's wrappers add to an info, under keys that no env would choose.
+LEGAL, LIFE_LOST = "<rlref: legal>", "<rlref: life lost>"
+SCORE, SKIPPED_INFOS = "<rlref: score>", "<rlref: skipped infos>"
+_KNOWN_PACKAGES = ("gymnasium.", "ale_py.", "minatar.", "minigrid.", "rlref.envs.")
 
 
 def wrappers_of(env: Any) -> Iterator[Any]:
@@ -30,6 +32,11 @@ def wrappers_of(env: Any) -> Iterator[Any]:
     while isinstance(env, gym.Wrapper | gym.vector.VectorWrapper):
         yield env
         env = env.env
+
+
+def is_users_own(layer: Any) -> bool:
+    """An env or a wrapper whose habits rlref does not know."""
+    return not type(layer).__module__.startswith(_KNOWN_PACKAGES)
 
 
 def is_legal(env: Env, action: Any, info: Info) -> bool:
@@ -148,7 +155,7 @@ class FrameSkip(Wrapper):
         for frames_left in reversed(range(self._frames)):
             obs, reward, terminated, truncated, info = self.env.step(action)
             total += float(reward)
-            if terminated or truncated or info.get("life_lost"):
+            if terminated or truncated or LIFE_LOST in info:
                 break
             if not is_legal(self, action, info):  # the agent must choose again
                 break
@@ -162,7 +169,7 @@ class FrameSkip(Wrapper):
 
 
 class Lives(Wrapper):
-    """Can add `life_lost` to the info. Given a FIRE action, plays it first in each game and life.
+    """Can report a lost life. Given a FIRE action, plays it first in each game and life.
 
     FIRE takes the place of the agent's action, and is not an extra step, because the native Atari
     env cannot step one game alone.
@@ -186,7 +193,7 @@ class Lives(Wrapper):
         lives = info.get("lives", 0)
         self._starting, self._lives, self._info = lives < self._lives, lives, info
         if self._reports and self._starting:
-            info = {**info, "life_lost": True}
+            info = {**info, LIFE_LOST: True}
         return obs, reward, terminated, truncated, info
 
 

@@ -26,7 +26,12 @@ ADDED_IN_2: dict[str, Any] = {
     "log.tensorboard": False,
     "storage.on_device": False,
 }
-ADDED_IN_3: dict[str, Any] = {"agent.weight_decay": 0.0, "env.frame_stack": 1}
+ADDED_IN_3: dict[str, Any] = {
+    "agent.weight_decay": 0.0,
+    "env.frame_stack": 1,
+    "env.mask_guard": False,
+    "env.reset_first": False,
+}
 ADDED = ADDED_IN_2 | ADDED_IN_3
 _ONLY_FOR = {"kappa": "dqn", "munchausen": "dqn", "recurrent": "ppo", "target_kl": "ppo"}
 

@@ -15,6 +15,7 @@ OPERATIONAL = (
     "checkpoint.",
     "compile",
     "device",
+    "env.mask_guard",
     "env.restore",
     "env.workers",
     "eval.every_steps",

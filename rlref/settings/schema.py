@@ -25,7 +25,7 @@ _FOR_SINGLE_ENVS = (
     *("grayscale", "image_size", "noop_max", "fire_on_start", "episodic_life"),
 )
 _LOGGED_NAMES = (
-    *("return", "return_std", "length", "truncated", "env", "count", "video"),
+    *("return", "return_std", "length", "truncated", "cut", "env", "count", "video"),
     *("success", "success_rate", "idle"),
 )
 FROM_PYTHON = "<factory>"
@@ -116,6 +116,12 @@ class EnvSettings(Section):
     )
     action_mask: bool | Auto = key(
         "auto", "Play and value legal actions alone; `auto`: if the env has a mask."
+    )
+    mask_guard: bool = key(
+        False, "Stop if a mask turns up in `info`. On where `action_mask=auto` found none."
+    )
+    reset_first: bool = key(
+        False, "Reset each env before its spaces are read. On where a reset changes them."
     )
     obs_keys: tuple[str, ...] | None = key(
         None, "The keys of a Dict observation to keep; `null`: all."
@@ -359,7 +365,7 @@ class EvalSettings:
         10, "Episodes per evaluation; 0: no evaluation at all.", low=0, high=MAX_EPISODES
     )
     max_episode_steps: int | None = key(
-        None, "Cap in steps; `null`: the env's limit, else 27,000 on Atari or 10,000.", low=1
+        None, "Cap in steps; `null`: the env's own end, or 10,000 if it proves endless.", low=1
     )
     max_rewardless_steps: int | None = key(
         None,
