@@ -25,6 +25,11 @@ def messages_reach_caplog():
     logger.setLevel(logging.INFO)
 
 
+@pytest.fixture(autouse=True)
+def endless_envs_are_soon_found_so(monkeypatch):
+    monkeypatch.setattr("rlref.policy.evaluation.ENDLESS_STEPS", 13_000)
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("cuda"):
         import torch

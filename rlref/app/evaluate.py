@@ -158,7 +158,8 @@ def _score(
 
     from rlref.envs.simulators import InProcess
     from rlref.envs.stalls import reporting_stalls
-    from rlref.policy.evaluation import Protocol, episode_seeds, evaluation_env, play
+    from rlref.maths.seeds import env_seed
+    from rlref.policy.evaluation import Protocol, Scores, episode_seeds, evaluation_env, play
     from rlref.policy.video import recording_simulator, require_video_support, window_simulator
 
     maker, cap = evaluation_env(
@@ -181,25 +182,33 @@ def _score(
     with chdir(os.getcwd()), reporting_stalls(), ExitStack() as cleanup:
         cleanup.callback(torch.set_num_threads, torch.get_num_threads())
         torch.set_num_threads(1)  # one observation at a time is too little work to share out
+
+        def play_on(simulator: "Simulator", protocol: Protocol) -> Scores:
+            with closing(simulator):
+                _require_same_spaces(policy, simulator)
+                scores = play(policy, [simulator], protocol)
+            assert scores is not None
+            return scores
+
         simulator: Simulator
-        if video is not None:
-            simulator = recording_simulator(maker, video)
-        elif settings.render:
-            simulator = window_simulator(maker)
-        elif maker.settings.batched is True:
+        batched, scores = maker.settings.batched is True, None
+        if video is not None or settings.render:
+            simulator = recording_simulator(maker, video) if video else window_simulator(maker)
+            scores = play_on(simulator, protocol.capped())
+        # What is shown has a cap, and is one env of a vector env, so it may not be the score.
+        if batched:
             simulator = maker.make_batched(min(settings.episodes, maker.settings.num_envs))
-        else:  # the wrapper stack, even on Atari: these are the games of `policy.make_env()`
-            simulator = InProcess([maker.make()], maker)
-        cleanup.enter_context(closing(simulator))
-        _require_same_spaces(policy, simulator)
-        scores = play(policy, [simulator], protocol)
-    assert scores is not None
+            scores = play_on(simulator, protocol)
+        elif scores is None or (cap is None and scores.cut):
+            # The wrapper stack, even on Atari: these are the games of `policy.make_env()`.
+            scores = play_on(simulator := InProcess([maker.make()], maker), protocol)
     result = {
         "returns": scores.returns,
         "lengths": scores.lengths,
         "mean": scores.mean,
         "std": scores.std,
         "truncated": scores.truncated,
+        "cut": scores.cut,
         **({"info": scores.numbers} if scores.numbers else {}),
         **{name: rate for name, rate in scores.numbers.items() if name == "success_rate"},
         "protocol": {
@@ -215,9 +224,10 @@ def _score(
             "sticky_action_prob": maker.settings.sticky_action_prob,
             "noop_max": maker.settings.noop_max,
             "fire_on_start": maker.settings.fire_on_start,
-            "max_episode_steps": cap,
+            "max_episode_steps": cap or (scores.protocol.max_episode_steps if scores.cut else None),
             "seed": settings.seed,
             "seeds": list(seeds),
+            **({"vector_seed": env_seed(seeds[0], "train", 0, 1)} if batched else {}),
         },
     }
     if output is not None:
@@ -240,13 +250,13 @@ def main(arguments: list[str]) -> int:
     print(
         f"Mean {result['mean']:.6g}, standard deviation {result['std']:.3g}, over "
         f"{format_count(len(returns), 'episode')} of {protocol['env']} ({protocol['action_mode']}, "
-        f"epsilon {protocol['epsilon']:g})."
+        f"epsilon {protocol['epsilon']:g})"
+        + (f"; {result['cut']} cut short." if result["cut"] else ".")
     )
     for name, mean in result.get("info", {}).items():
         print(f"Mean {name}: {mean:.6g}")
     if result["truncated"]:
-        print(
-            f"Truncated: {result['truncated']}, by the env or at the cap of "
-            f"{protocol['max_episode_steps']:,} steps."
-        )
+        cap = protocol["max_episode_steps"]
+        how = f" or at the cap of {cap:,} steps" if cap else ""
+        print(f"Truncated: {result['truncated']}, by the env{how}.")
     return 0

@@ -54,7 +54,9 @@ def weights_digest(weights: Mapping[str, np.ndarray]) -> str:
     return DataReader().digest(dict(weights))
 
 
-def policy_to_bytes(policy: Policy, step: int, eval_return: float | None = None) -> bytes:
+def policy_to_bytes(
+    policy: Policy, step: int, eval_return: float | None = None, **about_it: Any
+) -> bytes:
     weights = weights_of(policy.network)
     require_finite(weights)
     settings = {"agent": to_tree(policy.agent), "env": to_tree(policy.maker.settings)}
@@ -63,6 +65,7 @@ def policy_to_bytes(policy: Policy, step: int, eval_return: float | None = None)
         "version": __version__,
         "step": step,
         "eval_return": eval_return,
+        **about_it,
         "crc32": _checksum(weights),
         # As in config.yaml, so that a resumed run writes the same bytes as an unbroken one.
         **in_effect(settings, type(policy.agent)),

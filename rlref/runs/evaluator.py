@@ -3,16 +3,25 @@
 import logging
 from collections.abc import Callable
 from contextlib import closing
-from dataclasses import replace
+from dataclasses import asdict, replace
+from typing import Any
 
 from rlref.envs.outcome import Simulator
 from rlref.envs.vector import Envs, make_simulator
 from rlref.errors import RlrefError
 from rlref.files import write_atomically
 from rlref.memory.plan import evaluation_envs
-from rlref.networks.weights import weights_of
-from rlref.policy.evaluation import Protocol, Scores, episode_seeds, evaluation_env, play
+from rlref.networks.weights import load_weights, weights_of
+from rlref.policy.evaluation import (
+    DEFAULT_CAP_STEPS,
+    Protocol,
+    Scores,
+    episode_seeds,
+    evaluation_env,
+    play,
+)
 from rlref.policy.loading import policy_to_bytes, read_policy_file, require_finite
+from rlref.policy.policy import Policy
 from rlref.policy.video import recording_simulator
 from rlref.runs.run import Run
 
@@ -30,13 +39,47 @@ class Evaluator:
         # The training env, if it must be closed while another copy is open.
         is_one = settings.env.num_envs == 1 or settings.env.batched is True
         self._sole_env = envs if run.alone and is_one and isinstance(envs, Envs) else None
-        self._best_return = -float("inf")
+        self._best_return, self._best_protocol = -float("inf"), None
         if (best := run.folder.best_file).exists():
             # The file knows its own score, and may be newer than the checkpoint that is resumed.
             try:
-                self._best_return = float(read_policy_file(best)[0]["eval_return"])
+                description = read_policy_file(best)[0]
+                self._best_return = float(description["eval_return"])
+                self._best_protocol = description.get("eval_protocol", {})
             except (RlrefError, TypeError):
                 log.warning(f"{best} is damaged; the next evaluation will replace it.")
+        self._is_open = self._cap is None  # nobody has said how long an episode may be
+        if self._is_open and run.history.endless:
+            self._take_for_endless()
+
+    def _take_for_endless(self) -> None:
+        self._run.history.endless = True
+        self._cap = self._run.policy.max_episode_steps = DEFAULT_CAP_STEPS
+
+    def _protocol(self, step: int) -> Protocol:
+        settings = self._run.settings.eval
+        seeds = episode_seeds(settings.episodes, self._run.settings.seed, "periodic", step)
+        return Protocol(seeds, self._cap, True, settings.epsilon, settings.max_rewardless_steps)
+
+    def _terms(self) -> dict[str, Any]:
+        """What two scores must share to be compared."""
+        terms = asdict(self._protocol(0))
+        return {"episodes": len(terms.pop("seeds")), "code_edits": self._run.code_edits} | terms
+
+    def _keep_as_best(self, policy: Policy, step: int, scores: Scores) -> None:
+        self._best_return, self._best_protocol = scores.mean, self._terms()
+        marks = {"eval_cut": scores.cut} if self._run.history.endless and self._is_open else {}
+        content = policy_to_bytes(policy, step, scores.mean, eval_protocol=self._terms(), **marks)
+        write_atomically(self._run.folder.best_file, content)
+
+    def _score_best_again(self, should_stop: Callable[[], bool]) -> bool:
+        """Its score is from another protocol, or another env. False if it is stopped first."""
+        description, weights = read_policy_file(self._run.folder.best_file)
+        load_weights((policy := self._run.policy.copy()).network, weights)
+        step = description["step"]
+        if (scores := self._play(policy, step, should_stop)) is not None:
+            self._keep_as_best(policy, step, scores)
+        return scores is not None
 
     def evaluate(self, step: int, should_stop: Callable[[], bool]) -> None:
         """Scores the policy, and keeps the results, unless it is stopped first."""
@@ -44,33 +87,41 @@ class Evaluator:
         require_finite(weights_of(run.policy.network))  # or the env would get the blame
         if self._sole_env is not None:
             self._sole_env.simulator.close()
-        seeds = episode_seeds(settings.episodes, run.settings.seed, "periodic", step)
-        protocol = Protocol(seeds, self._cap, True, settings.epsilon, settings.max_rewardless_steps)
-        if (scores := self._play(protocol, should_stop)) is None:
-            return
+        scores = None
+        while scores is None or scores.protocol.max_episode_steps != self._cap:
+            if (scores := self._play(run.policy, step, should_stop)) is None:
+                return
+            is_stale = self._best_protocol not in (None, self._terms())
+            if is_stale and not self._score_best_again(should_stop):  # which may find it endless
+                return
         if scores.mean >= self._best_return:
-            self._best_return = scores.mean
-            write_atomically(run.folder.best_file, policy_to_bytes(run.policy, step, scores.mean))
+            self._keep_as_best(run.policy, step, scores)
         run.history.evaluated_step, run.history.eval_return = step, scores.mean
+        run.history.eval_cut = scores.cut if self._is_open and run.history.endless else 0
         row = {
             "eval/return": scores.mean,
             "eval/return_std": scores.std,
             "eval/length": sum(scores.lengths) / len(scores.lengths),
             "eval/truncated": scores.truncated,
+            **({"eval/cut": run.history.eval_cut} if run.history.eval_cut else {}),
             **{f"eval/{name}": mean for name, mean in scores.numbers.items()},
             "time/wall_seconds": run.wall_seconds,
         }
         run.metrics.log(step, row)
         if settings.video:
-            self._record(step, replace(protocol, seeds=seeds[:1]), should_stop)
+            protocol = scores.protocol.capped()
+            self._record(step, replace(protocol, seeds=protocol.seeds[:1]), should_stop)
 
-    def _play(self, protocol: Protocol, should_stop: Callable[[], bool]) -> Scores | None:
+    def _play(self, policy: Policy, step: int, should_stop: Callable[[], bool]) -> Scores | None:
+        protocol = self._protocol(step)
         if batched := self._maker.settings.batched is True:
             self._simulators = [self._maker.make_batched(min(len(protocol.seeds), self._copies))]
         else:
             while len(self._simulators) < self._copies:
                 self._simulators.append(make_simulator(self._maker, 1))
-        scores = play(self._run.policy, self._simulators, protocol, should_stop)
+        scores = play(policy, self._simulators, protocol, should_stop)
+        if scores is not None and scores.protocol != protocol:
+            self._take_for_endless()
         if batched or self._run.alone:  # some vector envs take their seed only when they are made
             self._close_simulators()
         return scores

@@ -41,6 +41,8 @@ class History:
     called_step: int = 0  # where the callback last had its turn
     stopped_step: int | None = None  # where it asked to stop
     eval_return: float | None = None
+    eval_cut: int = 0  # episodes of that evaluation which stopped at the cap of an endless env
+    endless: bool = False  # an evaluation has found the env so
     metrics_bytes: int = 0
     wall_seconds: float = 0.0
     part_seconds: dict[str, float] = field(default_factory=dict)

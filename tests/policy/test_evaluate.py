@@ -73,7 +73,8 @@ def test_the_cap_holds_in_training_and_travels_with_the_policy(tmp_path, caplog)
 @pytest.mark.parametrize(
     ("settings", "asked", "cap"),
     [
-        ({"id": "tests.toys:Endless"}, None, 10_000),
+        ({"id": "tests.toys:Endless"}, None, None),
+        ({"id": "CliffWalking-v1"}, None, 10_000),
         ({"id": "tests.toys:Endless"}, 50_000, 50_000),
         ({"id": "CartPole-v1"}, None, 500),
         ({"id": "CartPole-v1"}, 9000, 500),
@@ -83,7 +84,7 @@ def test_the_cap_holds_in_training_and_travels_with_the_policy(tmp_path, caplog)
         ({"game": "pong", "max_episode_steps": 1000, **ATARI}, 5000, 5000),
     ],
 )
-def test_there_is_always_a_cap(settings, asked, cap):
+def test_where_the_cap_comes_from(settings, asked, cap):
     maker, found = evaluation_env(maker_of(**settings), asked)
     assert found == cap and maker.settings.max_episode_steps in (None, cap)
 
