@@ -38,17 +38,15 @@ def defaults(function: FunctionType) -> dict[str, Any]:
 
 def members(kind: type) -> dict[str, Any]:
     """Without what Python and libraries put there. Gymnasium writes into `metadata`."""
-    if issubclass(kind, Enum):
-        return {name: member.value for name, member in kind.__members__.items()} | {
-            name: value for name, value in vars(kind).items() if inspect.isfunction(value)
-        }
-    found = {}
+    found, is_enum = {}, issubclass(kind, Enum)
     for name, value in vars(kind).items():
-        if name.startswith("__") or name in ("_abc_impl", "metadata"):
+        if name.startswith("_" if is_enum else "__") or name in ("_abc_impl", "metadata"):
             function = inspect.unwrap(value)
             if not (isinstance(function, FunctionType) and is_own(function)):
                 continue
         found[name] = value
+    if issubclass(kind, Enum):
+        found |= {name: member.value for name, member in kind.__members__.items()}
     for name, field in vars(kind).get("__dataclass_fields__", {}).items():
         found.setdefault(name, field.default_factory if callable(field.default_factory) else None)
     return found
