@@ -12,7 +12,7 @@ import numpy as np
 BLOCK_BYTES = 1 << 18
 BINS = 1024
 SMOOTHING_SHARE = 0.05  # of a run's steps: the window over which training returns are averaged
-_OF_EVERY_EVALUATION = {"eval/return", "eval/return_std", "eval/length"}
+_OF_EVERY_EVALUATION = {"eval/return", "eval/return_std", "eval/length", "eval/cut"}
 
 
 class Row(msgspec.Struct):

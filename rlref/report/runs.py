@@ -112,6 +112,8 @@ def _apply_summary(run: Run, path: Path) -> None:
     if run.score is None:
         unevaluated = " (eval.episodes=0)" if run.config.get("eval.episodes") == 0 else ""
         raise LeftOut(f"finished without a finite final score{unevaluated}")
+    if numbers.get("eval_cut"):
+        run.flags.append("its score is of episodes cut at the cap, since the env is endless")
     run.device = show(summary["device"]) if summary.get("device") else None
     run.has_whole_log = log.last_step >= run.steps > 0
     if not run.has_whole_log:

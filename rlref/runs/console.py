@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 BAR_SECONDS, PLAIN_LINE_SECONDS = 0.5, 10.0
+CUT_MARK = " (cut: the env is endless)"
 RECENT_EPISODES = 20
 _READER_IS_GONE = (errno.EPIPE, errno.EIO, errno.EBADF, errno.ECONNRESET)
 
@@ -141,7 +142,9 @@ class ProgressBar:
             self._returns.append(row["episode/return"])
         elif "eval/return" in row:
             line = f"{self._label}step {step:,}: evaluation {row['eval/return']:.6g}"
-            if row["eval/truncated"]:
+            if "eval/cut" in row:
+                line += CUT_MARK
+            elif row["eval/truncated"]:
                 line += f"; {row['eval/truncated']} cut at the time limit"
             if "eval/success_rate" in row:
                 line += f"; success rate {row['eval/success_rate']:.0%}"

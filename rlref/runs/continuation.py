@@ -11,6 +11,7 @@ import yaml
 from rlref.errors import RlrefError, refuse_if
 from rlref.files import write_atomically
 from rlref.paths import user_path
+from rlref.runs.console import CUT_MARK
 from rlref.runs.folder import RunFolder, TrainResult
 from rlref.runs.invocation import command_line, path_hint, path_override
 from rlref.runs.sameness import differing
@@ -124,6 +125,7 @@ def finished_result(folder: RunFolder, requested: Settings, code: UserCode) -> T
     _restore_policy(folder, result.steps)
     more = "stop_at_return" if reached else "total_steps"
     evaluation = "" if score is None else f", evaluation {score:.6g}"
+    evaluation += CUT_MARK if result.eval_cut else ""
     log.info(
         f"{folder.path} is already finished: {result.steps:,} steps{evaluation}. "
         f"Nothing to train; a larger {more} extends it."

@@ -17,7 +17,7 @@ from rlref import __version__
 from rlref.envs.stalls import reporting_stalls
 from rlref.errors import Interrupted, RlrefError
 from rlref.formats.upgrade import FORMAT
-from rlref.runs.console import RECENT_EPISODES
+from rlref.runs.console import CUT_MARK, RECENT_EPISODES
 from rlref.runs.describe import count_parameters
 from rlref.runs.evaluator import Evaluator
 from rlref.runs.folder import RunFolder, TrainResult
@@ -88,6 +88,7 @@ def _finish(run: Run, to_evaluate: str) -> TrainResult:
         )
     score = run.eval_return
     verdict = "not evaluated" if score is None else f"final evaluation {score:.6g}"
+    verdict += CUT_MARK if score is not None and run.history.eval_cut else ""
     log.info(
         f"{run.job.label}Finished {run.trainer.step:,} steps in {format_seconds(run.wall_seconds)};"
         f" {verdict}.\nLearning curve: {run.path_as_typed / 'curve.png'}\n"
@@ -118,6 +119,8 @@ def _write_summary(run: Run, status: str, error: BaseException | None = None) ->
         "versions": {"rlref": __version__, "python": platform.python_version()}
         | {package: version(package) for package in _PACKAGES},
     }
+    if summary["eval_return"] is not None and run.history.eval_cut:
+        summary["eval_cut"] = run.history.eval_cut
     run.folder.write_summary(summary)
 
 

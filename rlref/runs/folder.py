@@ -37,6 +37,11 @@ class TrainResult:
     eval_return: float | None
     summary: dict[str, Any]  # all of summary.json
 
+    @property
+    def eval_cut(self) -> int:
+        """The episodes of `eval_return` that were stopped at the cap of an endless env."""
+        return self.summary.get("eval_cut", 0)
+
     def history(self) -> list[dict[str, Any]]:
         """The rows of metrics.jsonl, as `pandas.DataFrame` takes them."""
         try:

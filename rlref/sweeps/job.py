@@ -16,7 +16,7 @@ from hydra.core.hydra_config import HydraConfig
 from rlref.errors import Interrupted, RlrefError
 from rlref.files import write_atomically
 from rlref.runs.console import show_messages
-from rlref.runs.folder import RunFolder
+from rlref.runs.folder import RunFolder, TrainResult
 from rlref.runs.job import Job
 from rlref.runs.signals import StopSignals
 from rlref.runs.start import train_in_folder
@@ -34,6 +34,15 @@ class Outcome:
     steps: int | None = None
     score: float | None = None
     error: str | None = None
+    is_cut: bool = False
+
+    @classmethod
+    def of_result(cls, status: str, result: TrainResult) -> Self:
+        return cls(status, result.steps, result.eval_return, is_cut=bool(result.eval_cut))
+
+    @property
+    def shown_score(self) -> str:
+        return "-" if self.score is None else f"{self.score:.6g}" + " (cut)" * self.is_cut
 
     @classmethod
     def of_error(cls, error: BaseException) -> Self:
@@ -141,7 +150,7 @@ class Task:
         )
         try:
             result = train_in_folder(job.settings, context, job.folder, UserCode(job.settings))
-            outcome = Outcome("finished", result.steps, result.eval_return)
+            outcome = Outcome.of_result("finished", result)
         except Interrupted:  # with no signal received, it was stopped from wandb
             saved = RunFolder(job.folder).result()
             outcome = Outcome("interrupted", saved.steps if saved else None)

@@ -108,5 +108,5 @@ class Planner:
             continuation.saved_settings(folder, settings)
             if result := continuation.finished_result(folder, settings, code):
                 write_if_missing(folder, settings, result)
-                return Outcome("already finished", result.steps, result.eval_return)
+                return Outcome.of_result("already finished", result)
         return Outcome()

@@ -29,7 +29,7 @@ def announce(job: SweepJob, total: int) -> None:
     elif outcome.status == "running":
         log.info(f"\n{title} starts.")
     elif outcome.status == "finished":
-        score = "" if outcome.score is None else f" with {outcome.score:.6g}"
+        score = "" if outcome.score is None else f" with {outcome.shown_score}"
         log.info(f"{title} finished{score}.")
     elif outcome.status in ("pre-empted", "interrupted"):
         saved = "" if outcome.steps is None else f", and saved at step {outcome.steps:,}"
@@ -50,9 +50,8 @@ def conclude(jobs: list[SweepJob], arguments: list[str], stopped: bool) -> None:
         outcome, folder = job.outcome, (job.same_as or job).folder
         status = "unfinished" if outcome.status in ("running", "pre-empted") else outcome.status
         steps = "-" if outcome.steps is None else f"{outcome.steps:,}"
-        score = "-" if outcome.score is None else f"{outcome.score:.6g}"
         shown = os.path.relpath(folder, top) if folder and folder.exists() else "-"
-        rows.append((str(job.number), job.name or "-", status, steps, score, shown))
+        rows.append((str(job.number), job.name or "-", status, steps, outcome.shown_score, shown))
     sides = ("right", "left", "left", "right", "right", "left")
     lines = ["", tabulate(rows, tablefmt="plain", colalign=sides, disable_numparse=True), ""]
     errors = {job.number: job.outcome.error for job in jobs}

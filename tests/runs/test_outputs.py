@@ -14,6 +14,7 @@ import numpy as np
 import pytest
 
 import rlref
+from rlref.app.cli import main
 from rlref.policy.loading import read_policy_file
 from rlref.runs import console, evaluator, supervisor
 from rlref.runs.invocation import command_line
@@ -32,7 +33,7 @@ from tests.runs.harness import (
     summary,
     train,
 )
-from tests.support import ROOT
+from tests.support import ROOT, with_quick_defaults
 
 SCRIPTED = f"agent=ppo {ROLLOUT} env=gym env.id=tests.runs.envs:Scripted total_steps=200"
 SCRIPTED += " eval.every_steps=50"
@@ -265,3 +266,20 @@ def test_auto_intervals_leave_no_sliver_at_the_end(tmp_path):
     train(tmp_path, f"{words} agent.epochs=1 eval.every_steps=auto")
     assert len(rows(tmp_path, "eval/return")) == 10
     assert len(rows(tmp_path, "train/updates")) == 100
+
+
+def test_a_score_that_was_cut_is_marked_wherever_it_is_shown(tmp_path, monkeypatch, caplog, capsys):
+    evaluate = evaluator.Evaluator.evaluate
+
+    def evaluate_and_cut(self, *arguments):
+        evaluate(self, *arguments)
+        self._run.history.eval_cut = 1
+
+    monkeypatch.setattr(evaluator.Evaluator, "evaluate", evaluate_and_cut)
+    words = [*with_quick_defaults(SCRIPTED), f"run_dir={tmp_path}"]
+    assert main(["train", "-m", *words]) == 0
+    assert "final evaluation 0 (cut" in caplog.text and "finished with 0 (cut)" in caplog.text
+    assert rlref.train(resume=next(tmp_path.glob("*seed*"))).eval_cut == 1
+    assert "(cut" in caplog.messages[-1]
+    assert main(["report", str(tmp_path), "--no-figures"]) == 0
+    assert "cut at the cap" in " ".join(capsys.readouterr().out.split())
