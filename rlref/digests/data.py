@@ -55,7 +55,7 @@ class DataReader:
         if isinstance(value, dict):
             # Gymnasium gives a space or an env its generator at the first draw.
             keys = [key for key in value if type(key) is not str or "_np_random" not in key]
-            return {self.digest(key): self._item(key, value[key]) for key in keys} | {"": "dict"}
+            return {"": "dict", **{self.digest(key): self._item(key, value[key]) for key in keys}}
         return {"": hashed(self._kind(type(value)), *self._content(value))}
 
     def _item(self, key: Any, value: Any) -> str:

@@ -44,7 +44,7 @@ def lines_that_count(variable: Variable, writes: Writes) -> list[ast.stmt] | Non
     is_rebound = (namespace.get("__name__"), name) in writes.rebound
     if isinstance(owner, FunctionType):
         return [] if is_rebound else None
-    lines = sources.statements_on(name, namespace, owner and owner.__qualname__)
+    lines = sources.statements_on(name, namespace, owner.__qualname__ if owner else None)
     if isinstance(value, _SIMPLE):  # which a mere mention cannot change
         lines = [line for line in lines if sources.binds(line, name)]
     is_imported = namespace.get("__name__") != "__main__" and namespace.get("__spec__")

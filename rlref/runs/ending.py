@@ -88,7 +88,7 @@ def _finish(run: Run, to_evaluate: str) -> TrainResult:
         )
     score = run.eval_return
     verdict = "not evaluated" if score is None else f"final evaluation {score:.6g}"
-    verdict += CUT_MARK if score is not None and run.history.eval_cut else ""
+    verdict += CUT_MARK if run.cut_mark else ""
     log.info(
         f"{run.job.label}Finished {run.trainer.step:,} steps in {format_seconds(run.wall_seconds)};"
         f" {verdict}.\nLearning curve: {run.path_as_typed / 'curve.png'}\n"
@@ -109,6 +109,7 @@ def _write_summary(run: Run, status: str, error: BaseException | None = None) ->
         "parameters": count_parameters(run.spec),
         "wall_seconds": run.wall_seconds,
         "eval_return": run.eval_return if status == "finished" else None,
+        **(run.cut_mark if status == "finished" else {}),
         "resumed_from_step": run.first_step,
         "exact": run.history.exact,
         "planned_peak_bytes": run.spec.plan.peak_bytes,
@@ -119,8 +120,6 @@ def _write_summary(run: Run, status: str, error: BaseException | None = None) ->
         "versions": {"rlref": __version__, "python": platform.python_version()}
         | {package: version(package) for package in _PACKAGES},
     }
-    if summary["eval_return"] is not None and run.history.eval_cut:
-        summary["eval_cut"] = run.history.eval_cut
     run.folder.write_summary(summary)
 
 

@@ -149,6 +149,12 @@ class Run:
         current = self.history.evaluated_step == self.trainer.step
         return self.history.eval_return if current else None
 
+    @property
+    def cut_mark(self) -> dict[str, int]:
+        """What goes with `eval_return` into a file."""
+        is_cut = self.eval_return is not None and self.history.eval_cut
+        return {"eval_cut": self.history.eval_cut} if is_cut else {}
+
     def _config(self) -> dict[str, Any]:
         run_dir, compile = str(self.path_as_typed), self.runtime.compile
         return to_config(
@@ -164,7 +170,8 @@ class Run:
 
     def save(self) -> None:
         step, history = self.trainer.step, self.history
-        policy = policy_to_bytes(self.policy, step, self.eval_return)  # refuses non-finite weights
+        # First, since it refuses non-finite weights.
+        policy = policy_to_bytes(self.policy, step, self.eval_return, **self.cut_mark)
         history.metrics_bytes = self.metrics.sync()
         history.wall_seconds, history.part_seconds = self.wall_seconds, self.trainer.seconds
         state: State = {

@@ -68,7 +68,7 @@ def _env_roots(settings: Settings, factory: Any) -> dict[str, Any]:
 
 
 def _wrappers(key: str, entries: tuple[Any, ...]) -> dict[str, Any]:
-    roots = {}
+    roots: dict[str, Any] = {}
     for place, entry in enumerate(entries):
         path = entry.get("_target_") if isinstance(entry, dict) else entry
         roots |= _named(f"{key}[{place}]", path)

@@ -89,6 +89,6 @@ def verdict(jobs: list[SweepJob], config: DictConfig, request: Request) -> str:
     overrides = (override.removeprefix("++") for override in best.overrides)
     arguments += [override for override in overrides if override.partition("=")[0] not in _PLACES]
     return (
-        f"Best of {len(scored)}: job {best.number}, with {best.outcome.shown_score}. Luck is part of "
-        f"a best score, so try it on new seeds:\n{command_line('train', *arguments)}"
+        f"Best of {len(scored)}: job {best.number}, with {best.outcome.shown_score}. Luck is part "
+        f"of a best score, so try it on new seeds:\n{command_line('train', *arguments)}"
     )
