@@ -206,9 +206,10 @@ def test_envpools_lives_and_clipping_stay_out_of_the_score(tmp_path):
         return envpool.make_gymnasium("Qbert-v5", num_envs=2, **options)
 
     words = f"agent=ppo {ROLLOUT} total_steps=1000 agent.torso=[[2,4,4]] eval.epsilon=1"
+    words += " eval.episodes=2"  # a random game may score nothing
     result = train(tmp_path, words.replace("steps=30", "steps=2000"), factory)
     episodes, [evaluation] = rows(tmp_path, "episode/return"), rows(tmp_path, "eval/return")
     assert min(evaluation["eval/length"], *(row["episode/length"] for row in episodes)) > 200
-    for score in (result.eval_return, *(row["episode/return"] for row in episodes)):
+    for score in (2 * result.eval_return, *(row["episode/return"] for row in episodes)):
         assert score > 0
         assert score % 25 == 0
