@@ -131,7 +131,7 @@ class Roaming(Endless):
         os.chdir("simulator")
 
 
-ROAMING = [*TINY, "env=tests.app.test_input_limits:Roaming"]
+ROAMING = [*TINY, "env=tests.app.test_input_limits:Roaming", "eval.max_episode_steps=5"]
 
 
 @pytest.mark.parametrize("place", [["run_dir=runs/a"], ["experiment=a"], []])
