@@ -3,6 +3,7 @@
 It needs the `minigrid` extra, and takes about 20 minutes of one core.
 """
 
+import argparse
 import json
 import re
 import subprocess
@@ -17,7 +18,7 @@ ROOT = Path(__file__).resolve().parents[1]
 SEEDS = (1, 2, 3, 4, 5)
 COMMON = "agent=ppo env=minigrid env.game=DoorKey-8x8 total_steps=200000 eval.episodes=30"
 COMMON += " eval.every_steps=0 threads=1 wandb.mode=disabled log.quiet=true"
-AGENTS = {"PPO": [], "PPO with RND": ["agent._target_=rnd:RND"]}
+AGENTS = {"PPO": [], "RND": ["agent._target_=rnd:RND"]}
 
 
 def scores(folder: Path, overrides: list[str], seed: int) -> tuple[float, float]:
@@ -33,13 +34,17 @@ def scores(folder: Path, overrides: list[str], seed: int) -> tuple[float, float]
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--agents", nargs="+", choices=AGENTS, default=list(AGENTS))
+    names = parser.parse_args().agents
     print(f"{describe_machine()}\n")
     print("| Agent | Evaluation | By seed | Training return | By seed |\n|---|--:|---|--:|---|")
     with tempfile.TemporaryDirectory() as folder:
         page = (ROOT / "docs" / "extending.md").read_text()
         [code] = re.findall(r"```python\n(# rnd\.py.*?)```", page, re.S)
         Path(folder, "rnd.py").write_text(code)
-        for name, overrides in AGENTS.items():
+        for name in names:
+            overrides = AGENTS[name]
             columns = zip(*(scores(Path(folder), overrides, seed) for seed in SEEDS), strict=True)
             cells = [f"{fmean(x):.2f} | {', '.join(f'{each:.2f}' for each in x)}" for x in columns]
             print(f"| {name} | {' | '.join(cells)} |", flush=True)
