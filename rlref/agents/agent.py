@@ -137,6 +137,7 @@ class Agent:
         return {
             "learner": self.learner.state_dict(),
             "rewards": self.return_statistics.state_dict(),
+            "image_offsets": self.network.inputs.image_offsets(),
             "rng": self.runtime.rng.bit_generator.state,
             "generators": {} if self._is_built_in else generator_states(self.runtime.device),
             "latest": {name: float(value) for name, value in self.latest_metrics.items()},
@@ -145,6 +146,7 @@ class Agent:
     def load_state_dict(self, state: State) -> None:
         self.learner.load_state_dict(state["learner"])
         self.return_statistics.load_state_dict(state["rewards"])
+        self.network.inputs.load_image_offsets(state["image_offsets"])
         self.runtime.rng.bit_generator.state = state["rng"]
         set_generator_states(state["generators"], self.runtime.device)
         self.latest_metrics = dict(state["latest"])

@@ -71,6 +71,7 @@ def from_2_to_3(trainer: State, config: State) -> None:
     if "frozen" in agent:  # DQN's scales never grew
         agent["outgrown_by"] = []
     agent["generators"] = {}
+    agent["image_offsets"] = _image_offsets(agent["learner"]["tensors"])
     # It has no count of resets, and of a subclass's modules only those that its objective used.
     agent["learner"]["partial"] = True
     # Format 1 chose between Muon and Adam by a layer's name, and such a run goes on that way.
@@ -83,3 +84,18 @@ def from_2_to_3(trainer: State, config: State) -> None:
     if storage.pop("has_idle_steps", False):
         action = np.asarray(storage["columns"]["action"])
         storage["columns"] |= {"action": action.clip(min=0), IDLE: action == _NO_ACTION}
+
+
+def _image_offsets(tensors: State) -> np.ndarray:
+    """Any image's std was raised by 8/255 of its declared range, which the saved scale shows."""
+    [prefix, *_] = (
+        name[: -len("variance")] for name in tensors if name.endswith("inputs.variance")
+    )
+    count, variance, scale = (
+        np.asarray(tensors[prefix + x]) for x in ("count", "variance", "scale")
+    )
+    if variance.ndim > 1:  # pixels keep their rule
+        return np.zeros(0)
+    spread = 1 / scale.astype(np.float64)
+    span = (spread - np.sqrt(variance)) * 255 / 8 if count else spread
+    return np.where(np.abs(span - span.round()) < 0.01, span.round(), span).clip(min=0) * (8 / 255)

@@ -5,7 +5,7 @@ import torch
 from gymnasium.spaces import Box, Discrete, MultiDiscrete
 from torch import Tensor, nn
 
-from rlref.spaces import Observations, categories, is_coded_board, is_pixels
+from rlref.spaces import Observations, categories, image_layout, is_coded_board, is_pixels
 
 PIXEL_STD_OFFSET = 8
 """It keeps a pixel that has hardly changed from being blown up."""
@@ -97,8 +97,6 @@ class Inputs(nn.Module):
         self.register_buffer("hot_values", torch.tensor(values).float(), persistent=False)
         self.register_buffer("as_is", torch.from_numpy(as_is), persistent=False)
         self._passes_codes = bool(as_is.any())
-        self._quantities = np.zeros(shape, bool) if observations.pixels else self._std_offset == 0
-        self._quantities[..., columns] = False
         self.shape = (planes + len(columns), *sides)
 
     def update(self, obs: np.ndarray) -> None:
@@ -123,9 +121,19 @@ class Inputs(nn.Module):
         for buffer, value in ((self.mean, mean), (self.variance, variance), (self.scale, scale)):
             buffer.copy_(torch.from_numpy(value.astype(np.float32)))  # MPS has no float64
 
+    def image_offsets(self) -> np.ndarray:
+        """What is added to each number's std, so that a run goes on with those it began with."""
+        return np.zeros(0) if self._observations.pixels else self._std_offset
+
+    def load_image_offsets(self, offsets: np.ndarray) -> None:
+        for leaf in self._observations.leaves if len(offsets) else ():
+            if image_layout(leaf.space) and not self._std_offset[leaf.columns].any():
+                self._std_offset[leaf.columns] = offsets[leaf.columns]
+
     def still_inputs(self) -> StillInputs | None:
         mean, variance = self.mean.cpu().numpy(), self.variance.cpu().numpy()
-        still = self._quantities & (np.sqrt(variance) <= _rounding(mean))
+        still = (self._std_offset == 0) & (np.sqrt(variance) <= _rounding(mean))
+        still[..., self.hot_columns.cpu().numpy()] = False
         if not (self.normalizes and still.any()):
             return None
         return StillInputs(np.flatnonzero(still), mean, self.scale)

@@ -19,6 +19,7 @@ RUNS = {
 @pytest.mark.parametrize("lag", [0.02, 0.1, 0.5])
 def test_the_mean_age_is_the_lag(lag):
     layer = nn.Linear(1, 1).requires_grad_(False)
+    layer.averages = []
     average = WeightAverage(layer, lag)
     for step in range(1, 2001):
         layer.weight.fill_(step - 0.5)
@@ -28,6 +29,7 @@ def test_the_mean_age_is_the_lag(lag):
 
 def test_it_moves_only_after_an_update_and_shares_the_buffers():
     layer = nn.BatchNorm1d(1).requires_grad_(False)
+    layer.averages = []
     average = WeightAverage(layer, lag=0.25)
     for step, updates, weight, expected in [
         (5, 0, 9, 1),

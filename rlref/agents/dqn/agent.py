@@ -1,6 +1,7 @@
 """DQN (Mnih et al. 2015) and its family."""
 
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from torch import Tensor, nn
@@ -73,7 +74,7 @@ class DQN(Agent):
             self._calibration.check_support(self.learner, batch.step)
 
     def _make_room_for_rewards(self, batch: Batch) -> None:
-        copies = [self.network, self._target.target, *self.network.averages]
+        copies: list[Any] = [self.network, self._target.target, *self.network.averages]
         factor = self._calibration.grow([getattr(x, "body", x) for x in copies], batch)
         batch.priority_factor = 1 / factor  # the stored ones are errors in the old scale
         self.learner.forget(self.network.body.outputs.parameters())

@@ -22,7 +22,7 @@ def refit_outputs(body: QBody, inputs: Tensor, old_atoms: Tensor, atoms: Tensor)
         chances = body(inputs, None).softmax(dim=2).flatten(0, 1)
         wanted = project_onto(atoms, old_atoms.expand_as(chances), chances)  # which keeps the mean
     layers = {f"outputs.{name}": x for name, x in body.outputs.named_parameters()}
-    fitted = {
+    fitted: dict[str, Tensor] = {
         name: nn.Parameter(torch.zeros_like(x)) for name, x in layers.items() if "sigma" not in name
     }
     optimizer = torch.optim.LBFGS(
