@@ -22,7 +22,7 @@ from rlref.runs.checkpoints import require_savable
 from rlref.runs.spec import RunSpec
 from rlref.settings.given import as_given
 from rlref.settings.schema import Settings
-from rlref.spaces import space_from_json
+from rlref.spaces import Observations, space_from_json
 from rlref.trainer import Trainer
 
 log = logging.getLogger(__name__)
@@ -34,6 +34,10 @@ def load_initial_weights(policy: Policy, path: str, partial: bool = False) -> No
     try:
         if description["agent"]["kind"] != policy.agent.kind:
             raise ValueError(f"it is a policy of {description['agent']['name']}")
+        seen = Observations(space_from_json(description["observation_space"]))
+        parts, own = ([leaf.name for leaf in x.leaves] for x in (seen, policy.observations))
+        if parts != own:  # the columns follow the keys' order
+            raise ValueError(f"it sees {', '.join(parts)}, and this run {', '.join(own)}")
         left: list[str] = []
         if (saved := space_from_json(description["action_space"])) != policy.action_space:
             refuse_if(

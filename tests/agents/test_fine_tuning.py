@@ -1,7 +1,9 @@
 import pytest
+from gymnasium.spaces import Dict
 
 import rlref
 from tests.runs.harness import PPO, train
+from tests.toys import Loop
 
 PENDULUM = f"{PPO} env=pendulum agent.normalize_rewards=true"
 
@@ -33,3 +35,18 @@ def test_the_policy_brings_its_network_whatever_the_recipe_has(tmp_path):
     assert tuned.summary["parameters"] == first.summary["parameters"]
     with pytest.raises(rlref.RlrefError, match="does not fit"):
         train(tmp_path / "other", f"{words} agent.hidden=[6] init_from={first.run_dir}")
+
+
+class TwoParts(Loop):
+    def __init__(self, second):
+        self.observation_space = Dict(dict.fromkeys(("m", second), Loop.observation_space))
+
+    def observe(self):
+        return dict.fromkeys(self.observation_space, super().observe())
+
+
+def test_a_policy_that_saw_other_keys_is_refused(tmp_path):
+    words = f"{PPO} env={__name__}:TwoParts total_steps=50"
+    first = train(tmp_path / "first", f"{words} env.kwargs.second=z")
+    with pytest.raises(rlref.RlrefError, match=r"sees obs\.m, obs\.z, and this run obs\.a, obs\.m"):
+        train(tmp_path / "tuned", f"{words} env.kwargs.second=a init_from={first.run_dir}")
