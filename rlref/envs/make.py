@@ -258,8 +258,10 @@ def _wrapper_makers(entries: tuple[Any, ...], key: str) -> list[Callable[[Env], 
     """Imports them now, since the env may be about to change the working folder."""
     makers: list[Callable[[Env], Env]] = []
     for entry in entries:
-        arguments = {"_target_": entry} if isinstance(entry, str) else as_given(entry, key)
+        arguments = {"_target_": entry} if isinstance(entry, str) else dict(entry)
+        # The name is never decoded: it is the text as it stands that has been trusted.
         wrapper = import_subclass(str(arguments.pop("_target_", "")), gym.Wrapper, key)
+        arguments = as_given(arguments, key)
         _check_arguments(wrapper, arguments, key, "env")
         makers.append(partial(wrapper, **arguments))
     return makers

@@ -65,11 +65,14 @@ def _spelt_out(text: str, key: str) -> Any:
     kind, content = mark.groups()
     if kind == "path":
         return Path(content)
-    with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+    with suppress(Exception):  # a file may hold any text
         tree = ast.parse(content, mode="eval")
         if not any(isinstance(node, ast.Set) for node in ast.walk(tree)):  # whose order varies
             value = ast.literal_eval(tree)
-            return np.array(value[1], value[0]) if kind == "array" else value
+            if kind != "array":
+                return value
+            if np.dtype(value[0]).itemsize <= 4 * LONGEST_TEXT:  # a file's may claim gigabytes
+                return np.array(value[1], value[0])
     section, _, rest = key.partition(".")
     raise RlrefError(
         f"{key} was given in Python, and the run holds only a digest of it: {text}. Pass it again "

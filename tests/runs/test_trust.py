@@ -11,6 +11,7 @@ import yaml
 import rlref
 from rlref import RlrefError
 from rlref.settings import trust
+from rlref.settings.given import as_given
 from tests.support import settings_of, train
 
 MODULE = """
@@ -143,3 +144,22 @@ def test_the_list_loses_nothing_to_parallel_jobs_and_keeps_the_latest(monkeypatc
     for name in ("a:A", "b:B", "c:C", "a:A", "d:D"):
         trust.remember([name])
     assert trust.named() == ["c:C", "a:A", "d:D"]
+
+
+def test_a_wrappers_name_cannot_hide_in_a_spelt_out_value(become):
+    train("run", TINY)
+    edit_config("env", "wrappers", [{"_target_": r"<python 'theirs\x3aWrapper'>"}])
+    become("stranger")
+    with pytest.raises(RlrefError):
+        rlref.train(resume="run", total_steps=16)
+    assert "theirs" not in sys.modules
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["<python open('marker', 'w')>", "<array {}>", "<array ('(9000,9000)f8', 0)>", "<object a 1>"],
+)
+def test_a_spelt_out_value_is_a_modest_literal(text):
+    with pytest.raises(RlrefError):
+        as_given({"a": text}, "env.kwargs")
+    assert not Path("marker").exists()
