@@ -14,7 +14,9 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from enum import Enum
 from functools import partial
+from itertools import islice
 from typing import Any
+from zlib import crc32
 
 import gymnasium as gym
 import numpy as np
@@ -25,6 +27,8 @@ from rlref.errors import RlrefError
 MAX_ITEMS = 1000
 # Numbers that mean nothing in another process, and Gymnasium's note of the last seed.
 _LEFT_OUT = re.compile(r"(^|_)(pid|fd|port|handle)s?($|_)|^_np_random_seed$", re.IGNORECASE)
+_GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
+_REFILLED = (dict, list, set, deque, np.ndarray, *_GENERATORS)
 _CONTAINERS = {kind.__name__: kind for kind in (list, tuple, set, frozenset)}
 
 
@@ -36,53 +40,70 @@ class Lasting:
     def __init__(self, env: Any) -> None:
         self._env, self._begun = env, False
         self._at_first: dict[str, str] = {}
+        self._kept: dict[str, Any] = {}  # the containers of the first reset, which others may hold
 
     def begin(self) -> None:
         """After a seeded reset. What the first one set up, such as a connection, is left alone."""
         if not self._begun:
+            for path, (owner, name) in self._places().items():
+                for place, each in enumerate(islice(_parts(vars(owner)[name]), MAX_ITEMS)):
+                    if isinstance(each, _REFILLED):
+                        self._kept[f"{path}/{place}"] = each
             self._at_first, self._begun = self._values(), True
 
     def _values(self) -> dict[str, str]:
-        values = {}
+        values, names = {}, {id(each): name for name, each in self._kept.items()}
         for path, (owner, name) in self._places().items():
             with suppress(TypeError, RecursionError):  # not small, or not plain
-                values[path] = json.dumps(_encode(vars(owner)[name], [MAX_ITEMS]))
+                values[path] = json.dumps(_encode(vars(owner)[name], [MAX_ITEMS], names))
         return values
 
     def _places(self) -> dict[str, tuple[Any, str]]:
-        layers = [self._env.unwrapped, *reversed(list(wrappers_of(self._env)))]
+        base = [] if has_state_dict(self._env) else [self._env.unwrapped]
+        layers = [*base, *reversed(list(wrappers_of(self._env)))]
         own = [layer for layer in layers if _may_keep_state(layer)]
         return dict(
             place for index, layer in enumerate(own) for place in _within(layer, str(index))
         )
+
+    def _origin(self, path: str) -> int | None:
+        """A container that begins otherwise on a resume is shared, or was edited: it is left."""
+        is_container = isinstance(self._kept.get(f"{path}/0"), dict | list | set | deque)
+        return crc32(self._at_first.get(path, "").encode()) if is_container else None
 
     def save(self) -> str | None:
         """None if the env is known to keep nothing."""
         if not self._begun or not (self._places() or has_state_dict(self._env)):
             return None
         values = {path: x for path, x in self._values().items() if x != self._at_first.get(path)}
+        saved = {"values": values, "origins": {path: self._origin(path) for path in values}}
         if not has_state_dict(self._env):
-            return json.dumps({"values": values})
+            return json.dumps(saved)
         try:
-            state = _encode(self._env.unwrapped.state_dict(), [np.inf])
+            state = _encode(self._env.unwrapped.state_dict(), [np.inf], {})
         except _NotPlain as error:
             raise RlrefError(
                 f"The env's state_dict() holds a {error}, which cannot be saved. It takes dicts, "
                 "lists, numbers, text, arrays, tensors and random generators."
             ) from None
-        return json.dumps({"values": values, "state": state})
+        return json.dumps(saved | {"state": state})
 
     def load(self, text: str | None) -> None:
         """With None, the values are again those of the first reset."""
-        saved = json.loads(text) if text else {"values": {}}
+        saved = json.loads(text) if text else {"values": {}, "origins": {}}
+        values = {
+            path: value
+            for path, value in saved["values"].items()
+            if saved["origins"][path] == self._origin(path)
+        }
         now, places = self._values(), self._places()
-        for path, value in (self._at_first | saved["values"]).items():
+        for path, value in (self._at_first | values).items():
             parent, _, name = path.rpartition(".")
             owners = (owner for at, (owner, _) in places.items() if at.rpartition(".")[0] == parent)
             if value != now.get(path) and (owner := next(owners, None)) is not None:
-                vars(owner)[name] = _decode(json.loads(value), vars(owner).get(name))
+                vars(owner)[name] = _decode(json.loads(value), self._kept)
         if "state" in saved:
-            self._env.unwrapped.load_state_dict(_decode(saved["state"]))
+            self._env.unwrapped.load_state_dict(_decode(saved["state"], {}))
 
 
 def _may_keep_state(layer: Any) -> bool:
@@ -108,21 +129,36 @@ def _is_local(value: Any) -> bool:
     return module.partition(".")[0] not in sys.stdlib_module_names and "-packages" not in file
 
 
+def _parts(value: Any, depth: int = 4) -> Iterator[Any]:
+    yield value
+    if depth and isinstance(value, dict | list | tuple | deque) and len(value) <= MAX_ITEMS:
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _parts(item, depth - 1)
+
+
 def as_text(value: Any) -> str:
-    return json.dumps(_encode(value, [np.inf]))
+    return json.dumps(_encode(value, [np.inf], {}))
 
 
 def from_text(text: str) -> Any:
-    return _decode(json.loads(text))
+    return _decode(json.loads(text), {})
 
 
 class _NotPlain(TypeError):
     pass
 
 
-def _encode(value: Any, room: list[float]) -> Any:
+def _encode(value: Any, room: list[float], names: dict[int, str]) -> Any:
     """As JSON that keeps the types. `room` counts down the items that may still come."""
-    kind, each = type(value), partial(_encode, room=room)
+    if id(value) in names:
+        return ["kept", _content(value, room, names), names[id(value)]]
+    if isinstance(value, Mapping) and type(value) is not dict and room[0] < np.inf:
+        raise _NotPlain(type(value).__name__)  # it would come back as a dict
+    return _content(value, room, names)
+
+
+def _content(value: Any, room: list[float], names: dict[int, str]) -> Any:
+    kind, each = type(value), partial(_encode, room=room, names=names)
     room[0] -= max(1, value.size if kind is np.ndarray else len(value) / 8 if kind is str else 1)
     if room[0] < 0:
         raise _NotPlain("large value")
@@ -148,38 +184,54 @@ def _encode(value: Any, room: list[float]) -> Any:
     raise _NotPlain(kind.__name__)
 
 
-def _decode(node: Any, old: Any = None) -> Any:
-    """A dict or a generator like `old` is `old` refilled, since others may hold it too."""
+def _decode(node: Any, kept: dict[str, Any]) -> Any:
     if not isinstance(node, list):
         return node
-    tag, content, *more = node
+    (tag, content, *more), each = node, partial(_decode, kept=kept)
+    if tag == "kept":
+        return _refilled(kept.get(more[0]), each(content))
     if tag in ("array", "scalar"):
         array = np.frombuffer(b64decode(content), more[0]).reshape(more[1]).copy()
         return array if tag == "array" else array[()]
     if tag == "dict":
-        mapping = old if isinstance(old, dict) else {}  # a Counter stays one
-        mapping.clear()
-        for key, item in content:
-            mapping[_decode(key)] = _decode(item)
-        return mapping
+        return {each(key): each(item) for key, item in content}
     if tag == "deque":
-        return deque(map(_decode, content), more[0])
+        return deque(map(each, content), more[0])
     if tag in _CONTAINERS:
-        return _CONTAINERS[tag](map(_decode, content))
-    state = _decode(content)
+        return _CONTAINERS[tag](map(each, content))
+    state = each(content)
     if tag == "tensor":
         return sys.modules["torch"].from_numpy(state).to(more[0])
     if tag == "random":
-        (plain := old if isinstance(old, random.Random) else random.Random()).setstate(state)
+        (plain := random.Random()).setstate(state)
         return plain
     if tag == "legacy":
-        legacy = old if isinstance(old, np.random.RandomState) else np.random.RandomState()
-        legacy.set_state(state)
+        (legacy := np.random.RandomState()).set_state(state)
         return legacy
-    if not isinstance(old, np.random.Generator):
-        kinds: dict[str, Callable[[], Any]] = {
-            kind.__name__: kind for kind in np.random.BitGenerator.__subclasses__()
-        }
-        old = np.random.Generator(kinds[state["bit_generator"]]())
-    old.bit_generator.state = state
+    kinds: dict[str, Callable[[], Any]] = {
+        kind.__name__: kind for kind in np.random.BitGenerator.__subclasses__()
+    }
+    rng = np.random.Generator(kinds[state["bit_generator"]]())
+    rng.bit_generator.state = state
+    return rng
+
+
+def _refilled(old: Any, new: Any) -> Any:
+    """The same object, so that a view stays a view and a Counter a Counter."""
+    if not isinstance(old, type(new)):
+        return new
+    if isinstance(old, np.ndarray):
+        if (old.shape, old.dtype) != (new.shape, new.dtype):
+            return new
+        if old.flags.writeable:
+            old[...] = new
+    elif isinstance(old, np.random.Generator):
+        old.bit_generator.state = new.bit_generator.state
+    elif isinstance(old, np.random.RandomState):
+        old.set_state(new.get_state(legacy=False))
+    elif isinstance(old, random.Random):
+        old.setstate(new.getstate())
+    else:
+        old.clear()
+        (old.update if isinstance(old, dict | set) else old.extend)(new)
     return old

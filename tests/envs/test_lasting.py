@@ -1,7 +1,7 @@
 """What outlasts an env's resets outlasts a resume too."""
 
 import random
-from collections import Counter, deque
+from collections import Counter, defaultdict, deque
 
 import gymnasium as gym
 import numpy as np
@@ -156,3 +156,50 @@ def test_a_state_that_cannot_be_saved_is_refused_before_training(tmp_path):
 
     with pytest.raises(RlrefError, match=r"state_dict\(\) holds a builtin_function"):
         harness.train(tmp_path, f"agent=ppo {harness.ROLLOUT} total_steps=50", Unsavable)
+
+
+class Entangled(Loop):
+    """Its values are views, parts of constants, and dicts with habits."""
+
+    def __init__(self):
+        self.levels = ({"pay": 1}, {"pay": 2})
+        self.level, self.counts = self.levels[0], {"by": defaultdict(int)}
+        self.world = np.zeros(5000)
+        self.corner = self.world[:2]
+
+    def outcome(self, action):
+        self.corner += 1
+        self.counts["by"][int(self.world[0]) // 10] += 1
+        if self.world[0] == 3:
+            self.level = self.levels[1]
+        return self.world[0] * self.level["pay"] + self.levels[0]["pay"], False, self.t >= 5
+
+
+def test_a_resume_keeps_what_the_envs_values_share():
+    whole, resumed = opened(Entangled), opened(Entangled)
+    whole.start()
+    rewards(whole, 27)
+    resumed.load_state_dict(whole.state_dict())
+    assert resumed.not_restored is None and rewards(resumed, 20) == rewards(whole, 20)
+    env = resumed.simulator.envs[0].unwrapped
+    assert env.levels == ({"pay": 1}, {"pay": 2}) and env.level is env.levels[1]
+
+
+def test_a_resume_does_not_roll_back_the_users_own_record():
+    record = []
+
+    class Recording(Loop):
+        def __init__(self):
+            self.record = record
+
+        def outcome(self, action):
+            self.record.append(len(record))
+            return 0.0, False, self.t >= 5
+
+    whole, resumed = opened(Recording), opened(Recording)
+    whole.start()
+    rewards(whole, 27)
+    state = whole.state_dict()
+    record.append("mine")
+    resumed.load_state_dict(state)
+    assert "mine" in record and resumed.simulator.envs[0].unwrapped.record is record
