@@ -11,7 +11,13 @@ from typing import Any
 
 import numpy as np
 
+from rlref.digests.clock import unstamped
+
 Items = dict[str, str | None]
+MAPPED_BYTES = 2**24
+"""Of a mapped file, which may take minutes to read, only this much counts at each end."""
+_BULK = 100
+"""More items than this are data, in which a time is no stamp even if it is the present."""
 _SCALARS = (type(None), bool, int, float, complex, str, type(...))
 _FIRST_SEEN: dict[int, tuple[Any, Items]] = {}
 """What has changed while a run used it, such as a log or a cache, counts as it was before."""
@@ -33,14 +39,19 @@ class DataReader:
     def __init__(self) -> None:
         self._seen: dict[int, tuple[Any, Items]] = {}
         self._earlier: dict[int, tuple[Any, Items]] = {}
-        self._in_library = False
+        self._in_library = self._in_bulk = False
 
     def digest(self, value: Any) -> str:
+        value = value if self._in_bulk else unstamped(value)
         if type(value) in _SCALARS:
             return ascii(value)
         if id(value) not in self._seen:
             self._seen[id(value)] = value, {}  # for what refers back to it
-            items = self._items(value)
+            outer, self._in_bulk = self._in_bulk, self._in_bulk or _size(value) > _BULK
+            try:
+                items = self._items(value)
+            finally:
+                self._in_bulk = outer
             if id(value) in self._earlier:
                 before = self._earlier[id(value)][1]
                 for key in before.keys() | items.keys():
@@ -71,6 +82,10 @@ class DataReader:
             return sorted(map(self.digest, value))
         if isinstance(value, bytes | bytearray):
             return [hashlib.sha256(value).hexdigest()]
+        if type(value) is np.memmap and value.nbytes > 2 * MAPPED_BYTES:
+            count = MAPPED_BYTES // value.itemsize
+            ends = value.flat[:count], value.flat[-count:]
+            return [value.shape, *(self._array(np.asarray(end)) for end in ends)]
         if type(value) in (np.ndarray, np.memmap) or isinstance(value, np.generic):
             return self._array(np.asarray(value))
         if isinstance(value, os.PathLike):
@@ -107,6 +122,12 @@ class DataReader:
             self._in_library = outer
             while not outer and len(self._seen) > known:  # mostly copies, made for the reading
                 self._seen.popitem()
+
+
+def _size(value: Any) -> int:
+    if isinstance(value, np.ndarray):
+        return value.size
+    return len(value) if isinstance(value, dict | list | tuple | deque | set | frozenset) else 1
 
 
 def _parts(value: Any) -> list[Any]:

@@ -174,6 +174,8 @@ def absolute(module: str, importer: Namespace) -> str:
 def statements_on(name: str, namespace: Namespace, class_name: str | None) -> list[ast.stmt]:
     """What gives a variable of a module or a class its value. Empty if none assigns it."""
     body = _top_level(namespace)
+    if namespace.get("__name__") == "__main__":
+        body = [line for node in body for line in (_main_block(node) or [node])]
     for part in class_name.split(".") if class_name else ():
         classes = [node for node in body if isinstance(node, ast.ClassDef) and node.name == part]
         body = classes[-1].body if classes else []
@@ -187,8 +189,20 @@ def _what_it_may_change(node: ast.stmt) -> list[Any]:
     if isinstance(node, ast.AnnAssign | ast.AugAssign):
         return [node.target]
     is_definition = isinstance(node, ast.FunctionDef | ast.ClassDef)
-    is_main_block = isinstance(node, ast.If) and "__name__" in names_in([node.test])
-    return [] if is_definition or is_main_block else [node]
+    return [] if is_definition or _main_block(node) else [node]
+
+
+def _main_block(node: ast.stmt) -> list[ast.stmt]:
+    return node.body if isinstance(node, ast.If) and "__name__" in names_in([node.test]) else []
+
+
+def seeds_anything(namespace: Namespace) -> bool:
+    calls = (x for node in _top_level(namespace) for x in ast.walk(node) if isinstance(x, ast.Call))
+    seeding = r"\w*[sS]eed\w*|default_rng|RandomState|Random|PCG64"
+    names = (
+        getattr(x.func, "id", getattr(x.func, "attr", "")) for x in calls if x.args or x.keywords
+    )
+    return any(re.fullmatch(seeding, name) for name in names)
 
 
 def is_assignment(node: ast.stmt) -> bool:

@@ -14,10 +14,11 @@ from rlref.digests.sources import Namespace
 
 # What comes from one of these differs at each start, or in each place.
 _FLEETING = (
-    "time|perf_counter|monotonic|now|today|strftime|uuid4|getpid|gethostname|mkdtemp|"
-    "TemporaryDirectory|getcwd|cwd|__file__|Random|RandomState"
+    "time|perf_counter|monotonic|now|today|strftime|uuid[14]|token_hex|getpid|gethostname|mkdtemp|"
+    "TemporaryDirectory|getcwd|cwd|__file__"
 )
-_TYPED = "argv|args|environ|getenv"
+_DRAWN = "random|rand|randn|randint|default_rng"
+_TYPED = "argv|args|parse_args|environ|getenv"
 _FROM_A_FILE = r"(read|load)\w*|open|genfromtxt"
 _SIMPLE = int | float | str | tuple | None
 _RECORDS = list | set | deque | defaultdict | Counter
@@ -61,6 +62,8 @@ def lines_that_count(variable: Variable, writes: Writes) -> list[ast.stmt] | Non
         return own_lines
     if not lines or is_literal or callable(value) or isinstance(value, ModuleType):
         return None
+    if not is_imported and _is_drawn(name, namespace) and not sources.seeds_anything(namespace):
+        return own_lines
     if _holds_data(value):
         return own_lines if is_imported and not sources.mentions(lines, _FROM_A_FILE) else None
     return own_lines if is_imported or _is_fleeting(own_lines, namespace, {name}) else None
@@ -71,12 +74,23 @@ def _holds_data(value: Any) -> bool:
 
 
 def _is_fleeting(lines: list[ast.stmt], namespace: Namespace, known: set[str]) -> bool:
-    if sources.mentions(lines, _TYPED):
+    if sources.mentions(lines, f"{_TYPED}|{_FROM_A_FILE}"):
         return False
     return sources.mentions(lines, _FLEETING) or any(
         _is_fleeting(_assignments_to(name, namespace), namespace, known | {name})
         for name in set(sources.names_in(lines)) - known
         if not _holds_data(namespace.get(name))
+    )
+
+
+def _is_drawn(name: str, namespace: Namespace, known: tuple[str, ...] = ()) -> bool:
+    """Whether it is assigned once, from random numbers. A loop's draws are different data."""
+    lines = sources.statements_on(name, namespace, None)
+    lines = [line for line in lines if sources.binds(line, name)]
+    if name in known or len(lines) != 1 or sources.mentions(lines, _FROM_A_FILE):
+        return False
+    return sources.mentions(lines, _DRAWN) or any(
+        _is_drawn(used, namespace, (*known, name)) for used in set(sources.names_in(lines))
     )
 
 

@@ -1,5 +1,6 @@
 """What a run needs to know about how it was started, and where it therefore lives."""
 
+import logging
 import os
 import re
 import time
@@ -17,6 +18,7 @@ from rlref.formats.keys import earlier_identities
 from rlref.paths import user_path
 from rlref.runs.callback import Callback
 from rlref.runs.folder import RunFolder
+from rlref.runs.invocation import path_hint
 from rlref.runs.sameness import as_once_saved, differing
 from rlref.runs.signals import StopSignals
 from rlref.runs.user_code import UserCode
@@ -24,6 +26,8 @@ from rlref.settings.identity import fingerprint, result_settings
 from rlref.settings.parsing import flatten
 from rlref.settings.rules import to_config
 from rlref.settings.schema import Flat, Settings
+
+log = logging.getLogger(__name__)
 
 RUNS = Path("runs")
 
@@ -66,12 +70,26 @@ def planned_folder(
         return None
     identity = result_settings(to_config(settings))
     name = f"{agent_and_env(settings)}-seed{settings.seed}-{fingerprint(identity)}"
+    other = None
     for path in _namesakes(settings, identity, parent):
-        if code is None or not code.edits_since(RunFolder(path).read_identity().get("code", {})):
+        if not (
+            edits := code and code.edits_since(RunFolder(path).read_identity().get("code", {}))
+        ):
             return path
+        other = path, edits
+    if other is not None:
+        _say_why_not(*other)
     if code is not None and (parent / name).exists():
         name += f"-{fingerprint(code.digests)}"
     return parent / name
+
+
+def _say_why_not(path: Path, edits: str) -> None:
+    """A run that starts over in silence might never finish, if its data differ at each start."""
+    log.warning(
+        f"This is a new run beside {path}, since {edits} changed. To go on with that one, use "
+        f"{path_hint('resume', path)}."
+    )
 
 
 def _namesakes(settings: Settings, identity: Flat, parent: Path) -> Iterator[Path]:

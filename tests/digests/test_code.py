@@ -7,7 +7,7 @@ import subprocess
 import sys
 import threading
 from collections import deque
-from datetime import date
+from datetime import date, datetime
 from pathlib import Path
 
 import gymnasium as gym
@@ -231,6 +231,49 @@ def test_a_scripts_data_count_but_not_its_clock_or_its_records(tmp_path):
     assert edited(run(""), run("for PAY in (2,): pass"))
 
 
+def script_parts(file, text):
+    file.write_text("import functools, random, time, uuid\nimport numpy as np\n" + text)
+    namespace = {"__name__": "__main__", "__file__": str(file)}
+    exec(compile(file.read_text(), file, "exec"), namespace)
+    return parts(namespace["factory"])
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "factory = (lambda name: lambda: name)(f'videos/a_{time.time()}')",
+        "factory = functools.partial(print, {'start': time.time(), 'n': 0})",
+        "if __name__ == '__main__':\n    TAG = uuid.uuid4()\n    factory = lambda: TAG",
+        "rng = np.random.default_rng()\nA = rng.normal(size=3)\nB = A + 1\nfactory = lambda: B",
+        "TAG = random.random()\nfactory = lambda: TAG",
+    ],
+)
+def test_an_unchanged_script_is_the_same_despite_its_stamps_and_draws(text, tmp_path):
+    assert script_parts(tmp_path / "a.py", text) == script_parts(tmp_path / "a.py", text)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "rng = np.random.default_rng({})\nA = rng.normal(size=3)\nfactory = lambda: A",
+        "random.seed({})\nA = random.random()\nfactory = lambda: A",
+        "np.save(__file__, {})\nA = int(np.load(__file__ + '.npy'))\nfactory = lambda: A",
+        "N = {}\nA = np.random.randn(N)\nfactory = lambda: A",
+        "A = None\nfor _ in 'a':\n    A = np.random.randn(3)\nfactory = lambda: A",
+        "factory = functools.partial(print, '2020-01-0{} 10:00')",
+    ],
+)
+def test_other_data_are_still_other(text, tmp_path):
+    assert edited(*(script_parts(tmp_path / "a.py", text.format(n)) for n in (1, 2)))
+
+
+def test_only_the_present_is_a_stamp():
+    now = datetime.now()
+    assert parts(f"a_{now:%Y%m%d-%H%M%S}") == parts(f"a_{int(now.timestamp())}") == parts("a_now")
+    assert parts(now) == parts("now")
+    assert parts([now.timestamp()] * 200) != parts(["now"] * 200)
+
+
 class Holder:
     def __init__(self, value):
         self.value, self.lock, self.me = value, threading.Lock(), self
@@ -253,6 +296,16 @@ class Holder:
 )
 def test_data_count_by_content(make):
     assert parts(make(1)) == parts(make(1)) != parts(make(2))
+
+
+def test_a_large_mapped_array_is_not_read_whole(tmp_path, monkeypatch):
+    monkeypatch.setattr("rlref.digests.data.MAPPED_BYTES", 4)
+    mapped = np.memmap(tmp_path / "prices", np.uint8, "w+", shape=(10, 2))
+    before = parts(mapped)
+    mapped[5] = 1
+    assert parts(mapped) == before
+    mapped[-1] = 1
+    assert parts(mapped) != before
 
 
 def test_only_the_part_that_is_used_counts():

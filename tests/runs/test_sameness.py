@@ -81,7 +81,7 @@ def table():
         ("agent._target_=shop:Clerk", "100", "1", "variant"),
     ],
 )
-def test_an_edit_starts_a_new_run_in_an_experiment(words, old, new, column, write_shop):
+def test_an_edit_starts_a_new_run_in_an_experiment(words, old, new, column, write_shop, caplog):
     command = [*TINY, "eval.max_episode_steps=3", "experiment=a", words]
     first = rlref.train(command)
     write_shop("\nclass", "\n# A comment\nclass")
@@ -89,6 +89,7 @@ def test_an_edit_starts_a_new_run_in_an_experiment(words, old, new, column, writ
     write_shop(old, new)
     second = rlref.train(command)
     assert second.run_dir != first.run_dir and rlref.train(command) == second
+    assert caplog.text.count(f"new run beside {first.run_dir}, since") == 1
     rlref.train([*command, "seed=1"])
     rows = table()
     assert sorted(row["seeds"] for row in rows) == ["1", "2"]
