@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from rlref.core import Extras, State, Transition
 from rlref.errors import refuse_if
-from rlref.learning.generators import generator_states, set_generator_states
+from rlref.learning.generators import generator_states, seed_generators, set_generator_states
 from rlref.learning.graph import Runtime
 from rlref.learning.learner import Learner
 from rlref.learning.objective import Objective
@@ -31,6 +31,8 @@ class Agent:
         self.return_statistics = ReturnStatistics(run.env.num_envs, run.agent.gamma)
         self.latest_metrics: dict[str, float] = {}  # each log row has them as they then stand
         self._is_built_in = type(self).__module__.startswith("rlref.")
+        if not self._is_built_in:
+            seed_generators(run.seed)
         self._warned_of_late_part = False
 
     def make_objective(self) -> Objective:

@@ -1,4 +1,4 @@
-"""The process's global generators, which a user's hook may draw from, as saved state."""
+"""The process's global generators, which a user's hook may draw from."""
 
 import random
 
@@ -6,6 +6,14 @@ import numpy as np
 import torch
 
 from rlref.core import State
+from rlref.maths.seeds import generator
+
+
+def seed_generators(seed: int) -> None:
+    """Python's and NumPy's. `Runtime.seed_torch` seeds the others."""
+    number = int(generator(seed, "hooks").integers(2**32))
+    random.seed(number)
+    np.random.seed(number)
 
 
 def generator_states(device: torch.device) -> State:

@@ -289,7 +289,6 @@ class Remembering(rlref.PPO):
     def __init__(self, *given):
         super().__init__(*given)
         self.counts, self.shown = np.zeros(2, int), []
-        random.seed(0), np.random.seed(0)
 
     def act(self, obs, step):
         self.shown.append(obs)

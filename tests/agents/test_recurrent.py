@@ -85,7 +85,7 @@ def test_state_is_cleared_at_a_restart_and_values_a_cut_and_the_rollouts_end():
     agent, steps, checked = trainer.agent, [], []
     state = torch.from_numpy(agent._recurrent_state.copy())
     assert state.abs().sum() > 0  # carried over the cut
-    agent.observe = steps.append
+    agent.observe = lambda transition: (steps.append(transition), transition)[1]
 
     @torch.no_grad()
     def check(rollout):
