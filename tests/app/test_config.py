@@ -163,7 +163,7 @@ def test_a_recipe_names_real_keys_and_a_real_env_and_flips_no_switch(name):
 
 
 def numbers_of(words):
-    labels = ("env.game", "env.id", "env.name", "recipe")
+    labels = ("env.game", "env.id", "env.name", "env.mask_guard", "recipe")
     return {key: value for key, value in flat(words).items() if key not in labels}
 
 

@@ -46,10 +46,10 @@ class DQNSettings(AgentSettings):
         needs="agent.head=quantile or implicit",
     )
     v_min: float | None = key(
-        None, "Lowest atom, in reward units; `null`: from the warm-up.", needs=_CATEGORICAL
+        None, "Lowest atom, in reward units; `null`: from the data.", needs=_CATEGORICAL
     )
     v_max: float | None = key(
-        None, "Highest atom, in reward units; `null`: from the warm-up.", needs=_CATEGORICAL
+        None, "Highest atom, in reward units; `null`: from the data.", needs=_CATEGORICAL
     )
     loss: Literal["huber", "squared"] = key(
         "huber", "The scalar head's loss.", needs="agent.head=scalar"
