@@ -1,6 +1,10 @@
 """Starting a run, continuing it, or finding it finished. Torch is imported only to train."""
 
+import gc
 import logging
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -48,7 +52,23 @@ def train_in_folder(
         else:
             identity["recipes"] = recipes_at(planned, settings)
         identity["code"] = code.digests
-        from rlref.runs.ending import train_to_end  # brings in torch, which takes seconds
+        with _without_collection():
+            from rlref.runs.ending import train_to_end  # brings in torch, which takes seconds
 
         with code.running():
             return train_to_end(settings, saved, folder, job, identity)
+
+
+@contextmanager
+def _without_collection() -> Iterator[None]:
+    """Torch's import makes objects that last, so looking for garbage among them is time lost."""
+    if "torch" in sys.modules or not gc.isenabled() or gc.get_freeze_count():
+        yield
+        return
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()  # these two move them to the oldest generation, unexamined
+        gc.unfreeze()
+        gc.enable()
