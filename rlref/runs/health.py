@@ -1,4 +1,4 @@
-"""What a run's log says about its health. See docs/troubleshooting.md.
+"""What a run's log says about its health. See docs/logged-keys.md.
 
 A check goes by the keys that are logged, whichever agent logs them.
 """

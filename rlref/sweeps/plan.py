@@ -1,4 +1,4 @@
-"""Where a sweep's jobs live, and which of them are left to do. See docs/sweeps.md."""
+"""Where a sweep's jobs live, and which of them are left to do. See docs/launchers.md."""
 
 import json
 import re

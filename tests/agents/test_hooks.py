@@ -1,4 +1,4 @@
-"""What docs/extending.md promises of each hook."""
+"""What docs/agent-interface.md promises of each hook."""
 
 import copy
 import random
