@@ -32,7 +32,9 @@ _NAMES = {
     "policy.policy": "Policy",
     "runs.callback": "Progress",
     "runs.folder": "TrainResult",
-    "settings.schema": "AgentSettings Settings key",
+    "settings.agent": "AgentSettings",
+    "settings.keys": "key",
+    "settings.schema": "Settings",
     "spaces": "Actions Observations",
     "storage.rollout": "Rollout",
 }

@@ -9,7 +9,8 @@ import numpy as np
 from rlref.core import ILLEGAL, State
 from rlref.errors import refuse_if
 from rlref.maths.schedules import anneal
-from rlref.settings.schema import Needs, Section, Settings, Shape, key
+from rlref.settings.keys import Needs, Section, Shape, key
+from rlref.settings.schema import Settings
 
 _FALLS = Needs(
     "agent.epsilon.start above agent.epsilon.end",

@@ -22,8 +22,9 @@ from rlref.runs.folder import TrainResult, config_text
 from rlref.runs.job import Job
 from rlref.runs.start import run_job
 from rlref.settings.given import Objects
+from rlref.settings.keys import Flat
 from rlref.settings.rules import to_config
-from rlref.settings.schema import Flat, Settings
+from rlref.settings.schema import Settings
 
 
 def train(

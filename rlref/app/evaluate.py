@@ -18,8 +18,9 @@ from rlref.paths import is_on_hub, split_arguments, user_path
 from rlref.policy.random_state import keeping_random_state
 from rlref.runs.invocation import command_line, path_argument, path_hint
 from rlref.settings.given import Given, Objects
+from rlref.settings.keys import key
 from rlref.settings.parsing import parse
-from rlref.settings.schema import MAX_EPISODES, check_baselines, key
+from rlref.settings.schema import MAX_EPISODES, check_baselines
 from rlref.settings.trust import names_a_function, remember_choices
 from rlref.units import format_count
 

@@ -20,10 +20,11 @@ from rlref.report.formats import escape_markdown
 from rlref.report.single import plot_run
 from rlref.runs.folder import RunFolder
 from rlref.runs.recipes import CONF, current_recipes, recipe_values
+from rlref.settings.env import FROM_PYTHON
 from rlref.settings.identity import OPERATIONAL, is_among, result_settings
+from rlref.settings.keys import Flat
 from rlref.settings.kinds import find_agent
 from rlref.settings.parsing import flatten
-from rlref.settings.schema import FROM_PYTHON, Flat
 from rlref.settings.trust import require_trusted
 
 _NEEDLESS_QUOTES = r"(?ai)(?<=[=\[,:])'(?!(?:true|false|null|none|inf|nan)')([a-z][\w:./-]*)'"

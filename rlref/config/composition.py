@@ -25,8 +25,8 @@ from rlref.formats.keys import drop_removed
 from rlref.overrides import GROUPS
 from rlref.runs.folder import RunFolder
 from rlref.runs.recipes import CONF
+from rlref.settings.keys import Flat
 from rlref.settings.parsing import all_keys, flatten, unflatten
-from rlref.settings.schema import Flat
 
 
 class _SearchPath(SearchPathPlugin):

@@ -13,9 +13,10 @@ from rlref.envs.make import EnvMaker
 from rlref.envs.suites import TEMPLATES, id_of_game, preset_of
 from rlref.errors import RlrefError, refuse_if
 from rlref.settings import trust
+from rlref.settings.env import EnvSettings
 from rlref.settings.given import Objects, with_objects
+from rlref.settings.keys import Flat
 from rlref.settings.parsing import flatten, parse_value, put, to_tree, unknown_key, walk
-from rlref.settings.schema import EnvSettings, Flat
 
 _FOR_TRAINING = (
     *("name", "spec", "suite", "train_wrappers", "num_envs", "workers", "native", "restore"),

@@ -16,8 +16,10 @@ from rlref.runs.continuation import resumed_config
 from rlref.runs.job import planned_folder
 from rlref.runs.recipes import current_recipes, recipe_values, recipes_at
 from rlref.settings import trust
+from rlref.settings.agent import AgentSettings
 from rlref.settings.given import Objects, with_objects
 from rlref.settings.identity import OPERATIONAL, is_among, result_settings
+from rlref.settings.keys import Flat
 from rlref.settings.kinds import find_agent
 from rlref.settings.parsing import (
     OPEN_KEYS,
@@ -29,7 +31,7 @@ from rlref.settings.parsing import (
     unflatten,
 )
 from rlref.settings.rules import check_settings, fit_to_choices, switched_off, to_config
-from rlref.settings.schema import AgentSettings, Flat, Settings
+from rlref.settings.schema import Settings
 
 log = logging.getLogger(__name__)
 

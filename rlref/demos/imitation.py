@@ -16,7 +16,7 @@ from rlref.learning.learner import Learner
 from rlref.learning.objective import Loss, Objective
 from rlref.maths.seeds import generator
 from rlref.networks.weights import load_weights, weights_of
-from rlref.settings.schema import AgentSettings
+from rlref.settings.agent import AgentSettings
 
 RATES = (3e-3, 1e-4)
 """Adam's at first and at last, for vectors. Images take a third of them."""

@@ -11,7 +11,7 @@ from rlref.envs.foreign import with_own_metadata
 from rlref.envs.lookup import ATARI_MAX_FRAMES
 from rlref.envs.make import EnvMaker
 from rlref.envs.outcome import UNSEEDED, Outcome
-from rlref.settings.schema import EnvSettings
+from rlref.settings.env import EnvSettings
 from rlref.spaces import Actions, Observations
 
 

@@ -18,7 +18,7 @@ from rlref.envs.lasting import Lasting, as_text, from_text, has_state_dict
 from rlref.envs.outcome import UNSEEDED, Outcome
 from rlref.envs.wrappers import Info, kept_keys
 from rlref.errors import refuse_if
-from rlref.settings.schema import EnvSettings
+from rlref.settings.env import EnvSettings
 from rlref.spaces import Actions, Observations, image_layout, is_pixels
 from rlref.spaces.cameras import CameraObservations
 

@@ -19,8 +19,10 @@ from rlref.envs.specs import spec_text
 from rlref.envs.wrappers import Env, Info, is_users_own, wrappers_of
 from rlref.errors import RlrefError, refuse_if
 from rlref.plugins import is_import_path
+from rlref.settings.agent import AgentSettings
+from rlref.settings.env import FROM_PYTHON, EnvSettings
+from rlref.settings.keys import Flat
 from rlref.settings.parsing import entries_for
-from rlref.settings.schema import FROM_PYTHON, AgentSettings, EnvSettings, Flat
 from rlref.spaces import (
     Actions,
     Observations,

@@ -15,7 +15,7 @@ from rlref.envs.contract import check_class
 from rlref.envs.suites import letters, register_suite_of
 from rlref.errors import RlrefError, did_you_mean, nearest, refuse_if
 from rlref.plugins import import_object, import_user_module
-from rlref.settings.schema import FROM_PYTHON, EnvSettings
+from rlref.settings.env import FROM_PYTHON, EnvSettings
 
 EnvFactory = Callable[..., gym.Env[Any, Any] | gym.vector.VectorEnv]
 

@@ -20,8 +20,8 @@ from rlref.envs.stacking import ObservationStack
 from rlref.envs.wrappers import Env
 from rlref.errors import RlrefError, did_you_mean, refuse_if
 from rlref.plugins import folder_on_import, import_subclass
+from rlref.settings.env import EnvSettings
 from rlref.settings.given import as_given
-from rlref.settings.schema import EnvSettings
 from rlref.settings.trust import require_trusted_env
 from rlref.spaces import Actions, Observations, image_layout, is_pixels, require_modest_observation
 from rlref.spaces.cameras import CameraObservations

@@ -7,7 +7,7 @@ from importlib.util import find_spec
 import gymnasium as gym
 
 from rlref.errors import RlrefError, did_you_mean, missing_extra, refuse_if
-from rlref.settings.schema import Flat
+from rlref.settings.keys import Flat
 
 GAME = "{game}"
 TEMPLATES = {

@@ -13,7 +13,7 @@ from rlref.envs.outcome import Simulator
 from rlref.envs.simulators import InProcess
 from rlref.envs.workers import Workers
 from rlref.errors import NonFiniteError
-from rlref.settings.schema import EnvSettings
+from rlref.settings.env import EnvSettings
 from rlref.spaces import FLOAT32_MAX
 
 

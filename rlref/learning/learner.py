@@ -18,7 +18,7 @@ from rlref.maths import optimizers
 from rlref.maths.schedules import anneal
 from rlref.networks.weights import load_weights, weights_of
 from rlref.plugins import is_import_path
-from rlref.settings.schema import AgentSettings
+from rlref.settings.agent import AgentSettings
 
 MAX_METRICS = 32
 _MOMENTS = {"adam": ("mean", "square"), "rmsprop": ("mean", "square"), "muon": ("mean",)}

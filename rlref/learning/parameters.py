@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from rlref.errors import RlrefError, refuse_if
 from rlref.networks.layers import NoisyLinear
 from rlref.plugins import import_subclass, is_import_path
-from rlref.settings.schema import AgentSettings
+from rlref.settings.agent import AgentSettings
 
 Group = Mapping[str, Any]
 """As in torch.optim: `params`, and optionally an `lr` and a `weight_decay` for them."""

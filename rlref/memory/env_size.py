@@ -16,7 +16,7 @@ from rlref.envs.make import EnvMaker
 from rlref.envs.outcome import Simulator
 from rlref.envs.vector import make_simulator
 from rlref.memory.heap import release_free_pages
-from rlref.settings.schema import EnvSettings
+from rlref.settings.env import EnvSettings
 from rlref.spaces import Actions, Observations
 from rlref.storage.compressed_frames import compress
 

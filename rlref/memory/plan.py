@@ -18,7 +18,8 @@ from rlref.memory.limits import ADDRESS_SPACE, MemoryLimits
 from rlref.memory.update_size import BEYOND_COUNTING, UpdateSize, measure_network
 from rlref.networks.network import Network
 from rlref.plugins import import_object
-from rlref.settings.schema import AgentSettings, Settings
+from rlref.settings.agent import AgentSettings
+from rlref.settings.schema import Settings
 from rlref.units import format_bytes
 
 MB = 1_000_000

@@ -9,7 +9,7 @@ from torch import nn
 from torch.overrides import TorchFunctionMode
 
 from rlref.networks.network import Network, build_network
-from rlref.settings.schema import AgentSettings
+from rlref.settings.agent import AgentSettings
 from rlref.spaces import Actions, Observations
 
 FLOAT_BYTES = 4

@@ -8,7 +8,7 @@ from typing import Self, TypeVar
 import torch
 from torch import Tensor, nn
 
-from rlref.settings.schema import AgentSettings
+from rlref.settings.agent import AgentSettings
 
 ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
     "relu": nn.ReLU,

@@ -13,7 +13,7 @@ from rlref.errors import refuse_if
 from rlref.maths.seeds import generator
 from rlref.networks.inputs import Inputs
 from rlref.plugins import import_subclass
-from rlref.settings.schema import AgentSettings
+from rlref.settings.agent import AgentSettings
 from rlref.spaces import Actions, Observations
 
 MARGIN_TEMPERATURE = 0.02

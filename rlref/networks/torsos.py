@@ -9,7 +9,7 @@ from torch.nn.utils.parametrizations import spectral_norm
 from rlref.errors import RlrefError
 from rlref.networks.layers import ACTIVATIONS, HIDDEN_GAIN, orthogonal
 from rlref.plugins import import_subclass, is_import_path
-from rlref.settings.schema import AgentSettings
+from rlref.settings.agent import AgentSettings
 from rlref.spaces import (
     MAX_BOARD_CELLS,
     Layout,

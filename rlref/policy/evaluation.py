@@ -23,7 +23,7 @@ from rlref.policy.baselines import Baseline
 from rlref.policy.policy import Policy
 from rlref.policy.random_state import keeping_random_state
 from rlref.policy.trace import Trace
-from rlref.settings.schema import EnvSettings
+from rlref.settings.env import EnvSettings
 
 log = logging.getLogger(__name__)
 

@@ -23,11 +23,11 @@ from rlref.networks.network import build_network
 from rlref.networks.weights import load_weights, weights_of
 from rlref.paths import is_on_hub, source_path
 from rlref.policy.policy import Policy
+from rlref.settings.env import EnvSettings
 from rlref.settings.given import Given, with_objects
 from rlref.settings.kinds import find_agent
 from rlref.settings.parsing import parse, to_tree
 from rlref.settings.rules import in_effect
-from rlref.settings.schema import EnvSettings
 from rlref.settings.trust import require_trusted
 from rlref.spaces import Actions, space_from_json, space_to_json
 

@@ -17,7 +17,7 @@ from rlref.files import require_writable, write_atomically
 from rlref.networks.network import Network, build_network
 from rlref.networks.weights import load_weights, weights_of
 from rlref.paths import user_path
-from rlref.settings.schema import AgentSettings
+from rlref.settings.agent import AgentSettings
 from rlref.spaces import Actions, Observations
 
 

@@ -2,7 +2,7 @@
 
 from rlref.report.runs import show
 from rlref.report.tasks import Task, Variant
-from rlref.settings.schema import FROM_PYTHON
+from rlref.settings.env import FROM_PYTHON
 
 _IF_UNEQUAL = {
     "total_steps": "final scores come from unequal budgets",

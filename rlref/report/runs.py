@@ -15,9 +15,10 @@ from safetensors import safe_open
 from rlref.formats.upgrade import FORMAT, upgrade_config
 from rlref.report.episodes import RETURN, Measure, Played, played_in
 from rlref.report.metrics import Evaluation, Log, is_finite, read_log
+from rlref.settings.env import FROM_PYTHON
 from rlref.settings.identity import Digests, fingerprint
+from rlref.settings.keys import Flat
 from rlref.settings.parsing import flatten
-from rlref.settings.schema import FROM_PYTHON, Flat
 
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _OF_ALL = {"eval/return_std": "std", "eval/truncated": "truncated"}  # an evaluation's episodes

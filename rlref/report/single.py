@@ -14,7 +14,7 @@ from rlref.report.fonts import make_legible
 from rlref.report.metrics import Log
 from rlref.report.runs import LeftOut, apply_record, read_run, show
 from rlref.report.style import COLOURS, draw_baselines, label_steps, paper_style, save
-from rlref.settings.schema import Flat
+from rlref.settings.keys import Flat
 
 _DIAGNOSTICS = ("approx_kl", "explained_variance", "q", "entropy", "loss", "epsilon")
 """The first three that the agent logs are drawn."""

@@ -18,9 +18,10 @@ from rlref.runs.sameness import differing
 from rlref.runs.user_code import UserCode
 from rlref.runs.verdict import lacks_scores
 from rlref.settings.identity import is_among
+from rlref.settings.keys import Flat
 from rlref.settings.parsing import flatten, parse_settings
 from rlref.settings.rules import to_config
-from rlref.settings.schema import Flat, Settings
+from rlref.settings.schema import Settings
 
 log = logging.getLogger(__name__)
 

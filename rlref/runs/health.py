@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from rlref.settings.schema import Flat
+from rlref.settings.keys import Flat
 
 MAX_KL = 0.5
 MIN_ENTROPY = 0.01

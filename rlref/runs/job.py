@@ -23,9 +23,10 @@ from rlref.runs.sameness import as_once_saved, differing
 from rlref.runs.signals import StopSignals
 from rlref.runs.user_code import UserCode
 from rlref.settings.identity import fingerprint, result_settings
+from rlref.settings.keys import Flat
 from rlref.settings.parsing import flatten
 from rlref.settings.rules import to_config
-from rlref.settings.schema import Flat, Settings
+from rlref.settings.schema import Settings
 
 log = logging.getLogger(__name__)
 

@@ -13,9 +13,11 @@ import yaml
 from rlref.errors import refuse_if
 from rlref.runs.folder import RunFolder
 from rlref.runs.job import agent_and_env
+from rlref.settings.agent import AgentSettings
+from rlref.settings.keys import Flat
 from rlref.settings.kinds import agent_kinds
 from rlref.settings.parsing import entries_for, flatten, plain
-from rlref.settings.schema import AgentSettings, Flat, Settings
+from rlref.settings.schema import Settings
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"

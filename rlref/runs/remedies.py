@@ -9,9 +9,10 @@ from math import inf
 from rlref.errors import RlrefError
 from rlref.memory.plan import Planner
 from rlref.memory.update_size import FLOAT_BYTES
+from rlref.settings.keys import Flat
 from rlref.settings.parsing import flatten, to_tree
 from rlref.settings.rules import check_settings
-from rlref.settings.schema import Flat, Settings
+from rlref.settings.schema import Settings
 from rlref.units import format_bytes
 
 MAX_LOAD = 0.96

@@ -3,9 +3,10 @@
 from rlref.formats.keys import as_format_2_held
 from rlref.settings.given import objects_in
 from rlref.settings.identity import result_settings
+from rlref.settings.keys import Flat
 from rlref.settings.parsing import flatten
 from rlref.settings.rules import to_config
-from rlref.settings.schema import Flat, Settings
+from rlref.settings.schema import Settings
 
 
 def as_once_saved(settings: Settings) -> Flat:

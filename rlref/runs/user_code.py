@@ -16,10 +16,11 @@ from rlref.digests.objects import is_own
 from rlref.digests.sources import is_own_module
 from rlref.errors import RlrefError
 from rlref.plugins import import_object, is_import_path
+from rlref.settings.env import EnvSettings
 from rlref.settings.given import objects_in
 from rlref.settings.identity import Digests, edited
 from rlref.settings.kinds import agent_kinds
-from rlref.settings.schema import EnvSettings, Settings
+from rlref.settings.schema import Settings
 
 
 class UserCode:

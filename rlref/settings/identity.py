@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from rlref.formats.keys import without_unused_additions
+from rlref.settings.keys import Flat
 from rlref.settings.parsing import flatten
-from rlref.settings.schema import Flat
 
 # Logging, saving, hardware and labels. A name that ends in a dot stands for its whole section.
 OPERATIONAL = (

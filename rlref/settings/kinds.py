@@ -9,7 +9,8 @@ from typing import get_type_hints
 
 from rlref.errors import RlrefError, did_you_mean, refuse_if
 from rlref.plugins import import_user_module
-from rlref.settings.schema import AgentSettings, StorageSettings
+from rlref.settings.agent import AgentSettings
+from rlref.settings.schema import StorageSettings
 
 
 @cache

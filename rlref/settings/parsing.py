@@ -10,10 +10,12 @@ from typing import Any, Literal, TypeVar, Union, get_args, get_origin
 
 from rlref.errors import RlrefError, did_you_mean, nearest, refuse_if
 from rlref.formats.keys import REMOVED
+from rlref.settings.agent import AgentSettings
 from rlref.settings.given import Given
+from rlref.settings.keys import Flat
 from rlref.settings.kinds import agent_kinds, storage_kinds
 from rlref.settings.other_names import OTHER_NAMES
-from rlref.settings.schema import AgentSettings, Flat, Settings
+from rlref.settings.schema import Settings
 from rlref.units import parse_bytes
 
 T = TypeVar("T")

@@ -6,8 +6,10 @@ from dataclasses import Field, fields, replace
 from typing import Any
 
 from rlref.errors import refuse_if
+from rlref.settings.agent import AgentSettings
+from rlref.settings.keys import Flat, Section
 from rlref.settings.parsing import entries_for, flatten, plain, to_tree, unflatten
-from rlref.settings.schema import AgentSettings, Flat, Section, Settings
+from rlref.settings.schema import Settings
 
 
 def idle_keys(flat: Flat, agent: type[AgentSettings]) -> dict[str, str]:

@@ -15,8 +15,9 @@ import platformdirs
 from rlref.errors import RlrefError, refuse_if
 from rlref.files import write_atomically
 from rlref.plugins import import_user_module, is_import_path, split_import_path
+from rlref.settings.env import FROM_PYTHON, EnvSettings
+from rlref.settings.keys import Flat
 from rlref.settings.kinds import agent_kinds
-from rlref.settings.schema import FROM_PYTHON, EnvSettings, Flat
 
 MAX_NAMES = 1000
 MINARI = "minari:"

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 from rlref.errors import refuse_if
-from rlref.settings.schema import Auto, Needs, Settings, StorageSettings, key
+from rlref.settings.keys import Auto, Needs, key
+from rlref.settings.schema import Settings, StorageSettings
 
 _PRIORITIZED = Needs("storage.prioritized=true", lambda s: s["storage.prioritized"])
 

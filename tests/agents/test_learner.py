@@ -10,7 +10,7 @@ from rlref.learning.learner import Learner
 from rlref.learning.objective import Loss, Objective
 from rlref.maths import optimizers
 from rlref.networks.layers import Linear, NoisyLinear
-from rlref.settings.schema import AgentSettings
+from rlref.settings.agent import AgentSettings
 
 
 class Regression(Objective):

@@ -17,7 +17,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from rlref.agents.{base} import SETTINGS as Base
-from rlref.settings.schema import key
+from rlref.settings.keys import key
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ import numpy as np
 from rlref.envs.check import Trial
 from rlref.envs.make import EnvMaker
 from rlref.envs.vector import Envs, make_simulator
-from rlref.settings.schema import EnvSettings
+from rlref.settings.env import EnvSettings
 
 ATARI = {
     "suite": "atari", "frame_skip": 4, "max_pool": True, "fire_on_start": True, "grayscale": True,

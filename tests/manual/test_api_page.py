@@ -6,7 +6,7 @@ import re
 from functools import cached_property
 
 import rlref
-from rlref.settings.schema import Section
+from rlref.settings.keys import Section
 from tests.support import ROOT
 
 PAGE = ROOT / "docs/api.md"

@@ -8,7 +8,9 @@ from gymnasium.spaces import Box, Discrete
 
 from rlref.core import Transition
 from rlref.learning.graph import CPU, Runtime
-from rlref.settings.schema import AgentSettings, EnvSettings, Settings
+from rlref.settings.agent import AgentSettings
+from rlref.settings.env import EnvSettings
+from rlref.settings.schema import Settings
 from rlref.spaces import Actions, Observations
 from rlref.storage.compressed_frames import compress
 from rlref.storage.layout import plan_replay

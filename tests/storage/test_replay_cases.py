@@ -10,7 +10,7 @@ from rlref.envs.simulators import InProcess
 from rlref.envs.vector import Envs
 from rlref.errors import RlrefError
 from rlref.runs.checkpoints import Checkpoints
-from rlref.settings.schema import EnvSettings
+from rlref.settings.env import EnvSettings
 from rlref.spaces import Actions
 from tests.storage.streams import (
     Stream,

@@ -5,7 +5,9 @@ from typing import ClassVar, Literal
 
 from rlref.agents.epsilon import EpsilonSettings
 from rlref.errors import refuse_if
-from rlref.settings.schema import AgentSettings, Flat, Needs, Settings, key
+from rlref.settings.agent import AgentSettings
+from rlref.settings.keys import Flat, Needs, key
+from rlref.settings.schema import Settings
 
 _NOISY, _MUNCHAUSEN = "agent.noisy=true", "agent.munchausen=true"
 _SUPPORT, _QUANTILES = "agent.head=categorical or histogram", "agent.head=quantile or implicit"

@@ -5,7 +5,9 @@ from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
 from rlref.errors import refuse_if
-from rlref.settings.schema import AgentSettings, Needs, Settings, key
+from rlref.settings.agent import AgentSettings
+from rlref.settings.keys import Needs, key
+from rlref.settings.schema import Settings
 
 _RECURRENT = "agent.recurrent=true"
 
