@@ -98,7 +98,8 @@ def draw(runs: list[Run]) -> Figure:
             if task.published:
                 label = "CleanRL, mean and deviation"
                 axes.errorbar(steps[-1], *task.published, fmt="o", color="C1", label=label)
-        axes.set(title=name, xlabel="Steps")
+        stops_early = task.enough < inf
+        axes.set(title=name + "; CleanRL's is at 10M" * stops_early, xlabel="Steps")
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     figure.axes[0].set_ylabel("Training return")
     handles, labels = figure.axes[0].get_legend_handles_labels()
