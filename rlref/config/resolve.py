@@ -180,7 +180,7 @@ def _from_initial_policy(chosen: Flat, agent: type[AgentSettings]) -> Flat:
         implied["env.suite"] = "vector"
     return implied | {
         f"agent.{name}": saved[name]
-        for name in saved.keys() & {"boards", "board_codes", *names}
+        for name in saved.keys() & {"boards", "board_codes", "pixel_std", *names}
         if f"agent.{name}" in entries_for(agent) and not is_import_path(saved[name])
     }
 

@@ -31,6 +31,7 @@ ADDED_IN_3: dict[str, Any] = {
     "agent.head": "scalar",
     "agent.hold_steps": 1,
     "agent.munchausen_online": False,
+    "agent.pixel_std": None,
     "agent.priority": "loss",
     "agent.value_clip": None,
     "agent.weight_decay": 0.0,

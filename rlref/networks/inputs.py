@@ -70,11 +70,16 @@ class Inputs(nn.Module):
     as_is: Tensor
 
     def __init__(
-        self, observations: Observations, normalize: bool, boards: bool = False, codes: bool = False
+        self,
+        observations: Observations,
+        normalize: bool,
+        boards: bool = False,
+        codes: bool = False,
+        pixel_std: float | None = None,
     ) -> None:
         """With `codes`, boards of whole numbers pass as they are, for the torso to one-hot code."""
         super().__init__()
-        self._observations, self.normalizes = observations, normalize
+        self._observations, self.normalizes, self._pixel_std = observations, normalize, pixel_std
         planes, *sides = observations.seen_shape
         shape = (planes // observations.stack, *sides)
         self.register_buffer("count", torch.tensor(0))
@@ -126,6 +131,8 @@ class Inputs(nn.Module):
             variance = (1 - share) * (variance + share * shift**2) + share * spread
             mean, seen = mean + share * shift, seen + len(batch)
         std = np.sqrt(variance) + self._std_offset
+        if self._pixel_std is not None:
+            std[self._std_offset == PIXEL_STD_OFFSET] = self._pixel_std
         self.count.fill_(seen)
         scale = 1 / np.where(std > _rounding(mean), std, self._fallback_std)
         for buffer, value in ((self.mean, mean), (self.variance, variance), (self.scale, scale)):

@@ -33,7 +33,11 @@ class Network(nn.Module):
     ) -> None:
         super().__init__()
         self.inputs = Inputs(
-            observations, settings.normalize_obs, settings.boards, settings.board_codes > 0
+            observations,
+            settings.normalize_obs,
+            settings.boards,
+            settings.board_codes > 0,
+            settings.pixel_std,
         )
         self.register_buffer("reward_scale", torch.tensor(1.0))
         self.averages: list[Network] = []  # of its weights, which a change of units must take along

@@ -49,7 +49,7 @@ def load_initial_weights(policy: Policy, path: str, partial: bool = False) -> No
                 f"{policy.action_space}. To load the other layers, add init_partial=true.",
             )
             weights, left = _with_own_action_layers(policy.network, weights)
-        for name in ("activation", "normalize_obs", "normalize_rewards", "head"):
+        for name in ("activation", "normalize_obs", "normalize_rewards", "pixel_std", "head"):
             if description["agent"].get(name) != getattr(policy.agent, name, None):
                 raise ValueError(f"it has agent.{name}={description['agent'][name]}")
         load_weights(policy.network, weights)

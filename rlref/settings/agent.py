@@ -90,6 +90,15 @@ class AgentSettings(Section):
     )
     layer_norm: bool = key(False, "LayerNorm after each dense hidden layer.")
     normalize_obs: bool = key(True, "Standardise each input. Off, pixels are divided by 255.")
+    pixel_std: float | None = key(
+        None,
+        "One divisor for all centred pixels; `null`: each has its own, from the first steps.",
+        low=1,
+        needs=Needs(
+            "an env that shows a uint8 image, and agent.normalize_obs=true",
+            lambda s: s["env.suite"] != "vector" and s["agent.normalize_obs"],
+        ),
+    )
     normalize_rewards: bool = key(True, "Divide rewards by the typical size of the return.")
 
     @classmethod

@@ -113,7 +113,7 @@ CHANGES = {
 # Their effects need an env, a file or a device of a special kind; see the tests of those parts.
 NOT_TRIED_HERE = (
     *OPERATIONAL, "agent._target_", "agent.family", "agent.kind", "agent.kwargs", "agent.torso",
-    "agent.boards", "agent.board_codes",
+    "agent.boards", "agent.board_codes", "agent.pixel_std",
     "env.clip_rewards", "env.episodic_life", "env.eval_kwargs", "env.fire_on_start",
     "env.game", "env.grayscale", "env.id", "env.image_size", "env.kwargs",
     "env.max_pool", "env.name", "env.native", "env.sticky_action_prob", "env.suite", "env.wrappers",

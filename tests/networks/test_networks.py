@@ -59,6 +59,16 @@ def test_each_pixel_is_standardised_by_the_newest_frames_and_clipped():
     assert shown.flatten().tolist() == pytest.approx([1, -1, 5, 2])
 
 
+def test_one_std_for_all_pixels_keeps_bright_ones_apart():
+    observations = Observations(Box(0, 255, (1, 1, 3), np.uint8), frames=1)
+    own, common = (Inputs(observations, normalize=True, pixel_std=std) for std in (None, 32))
+    for inputs in (own, common):
+        inputs.update(np.array([[[[80, 80, 60]]], [[[80, 80, 100]]]], np.uint8))
+    frame = torch.tensor([[[[144, 208, 144]]]], dtype=torch.uint8)
+    assert own(frame).flatten().tolist() == pytest.approx([5, 5, 64 / 28])
+    assert common(frame).flatten().tolist() == [2, 4, 2]
+
+
 def test_without_normalisation_pixels_are_scaled_and_numbers_pass():
     white = torch.full((1, 4, 84, 84), 255, dtype=torch.uint8)
     assert (Inputs(ATARI, normalize=False)(white) == 1).all()

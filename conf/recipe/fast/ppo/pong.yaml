@@ -3,5 +3,7 @@
 total_steps: 599_000
 agent:
   entropy_weight: 0.02
+  average_lag: 0.05
+  pixel_std: 32 # or the ball is clipped, and the scoreboard is as bright as it
 eval:
   max_rewardless_steps: 1000 # a greedy rally that lasts this long repeats itself for ever
