@@ -120,12 +120,19 @@ def training_arguments(saved: dict[str, Any]) -> list[str]:
     kind, agent = config["agent.kind"], find_agent(config["agent.kind"])
     preset = [f"agent={name}"] if name in options("agent", [CONF]) else [f"agent.kind={kind}"]
     env = preset_of(config.get("env.id"), config["recipe"]), config["env.name"]
-    given = recipe_values(current_recipes(kind, agent), agent, config, *env)
-    given |= chosen_settings(compose(parse_request(preset)))
-    given |= {"env.name": None, "seed": None, "storage.kind": config["storage.kind"]}
+    fixed = chosen_settings(compose(parse_request(preset)))
+    fixed |= {"env.name": None, "seed": None, "storage.kind": config["storage.kind"]}
     unsaid = ["init_weights", "demos.digest", "demos.rows", "env.spec"]
     unsaid += ["env.id"] * (config.get("env.id") == FROM_PYTHON)
-    changed = {key: x for key, x in config.items() if x != given.get(key) and key not in unsaid}
+
+    def not_given(chosen: Flat) -> Flat:
+        given = recipe_values(current_recipes(kind, agent), agent, chosen, *env) | fixed
+        return {key: x for key, x in config.items() if x != given.get(key) and key not in unsaid}
+
+    changed = not_given(config)
+    # Silence implies values too: noise turns epsilon off, unless the command names it.
+    silent = {key for key in config if key.startswith("agent.")} - changed.keys() - fixed.keys()
+    changed |= not_given({key: x for key, x in config.items() if key not in silent})
     return preset + _overrides(changed)
 
 

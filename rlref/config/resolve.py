@@ -112,8 +112,7 @@ def _new_run(
 
     agent, chosen = choices.agent, choices.values
     implied = {"agent.name": chosen["agent.kind"], "storage.kind": agent.storage_kind}
-    implied |= agent.with_demos if chosen.get("demos.source") else {}
-    implied |= switched_off(chosen, agent) | agent.implied(chosen)
+    implied |= switched_off(chosen, agent)
     found, tuned_for = identify(chosen, env_factory, agent, specimen)
     finds_suite = chosen.get("env.suite", "auto") == "auto"
     chosen |= found

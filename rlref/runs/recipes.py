@@ -74,7 +74,7 @@ def recipes_at(path: Path | None, settings: Settings) -> Recipes:
 def recipe_values(
     recipes: Recipes, agent: type[AgentSettings], chosen: Flat, preset: str | None, env: str
 ) -> Flat:
-    """Defaults, then the suite, then each family's files for the suite, the preset and the env."""
+    """Defaults, the suite, each family's files (suite, preset, env), then what choices imply."""
     kind, suite = chosen["agent.kind"], chosen["env.suite"]
     recipe, family = chosen.get("recipe", "fast"), chosen.get("agent.family", agent.family)
     places = [suite, preset, env] if suite == "vector" else [suite, env]
@@ -83,7 +83,7 @@ def recipe_values(
     if suite == "cameras":
         places = ["pixels"]
     flat = dict(recipes[f"defaults/{kind}"])
-    known, layers = flat | chosen, [recipes["suite"][suite]]
+    known, layers = flat | chosen, [(suite, recipes["suite"][suite])]
     if f"recipe/fast/{kind}" in recipes:
         families = [kind]
     else:  # a family such as rainbow lies over the recipe of the kind that this one extends
@@ -93,7 +93,7 @@ def recipe_values(
     for name in dict.fromkeys(filter(None, [*families, family])):
         files = recipes.get(f"recipe/{recipe}/{name}", {})
         choices = [key.rpartition("/")[2] for key in recipes if key.startswith("recipe/fast/")]
-        layers += [files[place] for place in places if place in files]
+        layers += [(name, files[place]) for place in places if place in files]
         refuse_if(
             files.keys().isdisjoint(places),
             f"There is no recipe={recipe} for {name} on {suite} envs. Published settings exist "
@@ -101,10 +101,20 @@ def recipe_values(
             "recipe=large is for PPO, PQN and the DQN family on Atari, BTR aside; and the "
             f"families are {', '.join(choices)}; use recipe=fast.",
         )
-    for layer in layers:
-        flat |= flatten({key: value for key, value in layer.items() if key != "when"})
-        for conditions, numbers in layer.get("when", {}).items():
-            pairs = (condition.split("=") for condition in conditions.split())
-            if all(fnmatchcase(str(known.get(key)).lower(), pattern) for key, pattern in pairs):
-                flat |= flatten(numbers)
+    of_family: Flat = {}  # written for its switches, so they count as choices in what those imply
+    for name, layer in layers:
+        flat |= (numbers := _numbers_of(layer, known))
+        of_family |= numbers if name == family != kind else {}
+    flat |= agent.with_demos if chosen.get("demos.source") else {}
+    flat |= agent.implied(of_family | chosen)
     return {key: flat[key] for key in entries_for(agent) if key in flat}
+
+
+def _numbers_of(layer: dict[str, Any], known: Flat) -> Flat:
+    """A file's values, and then those under each `when` that holds."""
+    flat = flatten({key: value for key, value in layer.items() if key != "when"})
+    for conditions, numbers in layer.get("when", {}).items():
+        pairs = (condition.split("=") for condition in conditions.split())
+        if all(fnmatchcase(str(known.get(key)).lower(), pattern) for key, pattern in pairs):
+            flat |= flatten(numbers)
+    return flat

@@ -168,6 +168,10 @@ def test_the_card_has_the_score_and_a_command_that_gives_those_weights(trained):
         "agent=dqn agent.target_tau=0.1 env=Taxi-v4 env.action_mask=false env.kwargs.is_rainy=true",
         "agent=ppo env=cartpole env.wrappers=[rlref.examples.hidden_state:NoVelocity]",
         "example=file_cache",
+        "agent=noisy_dqn env=cartpole",
+        "agent=noisy_dqn env=cartpole agent.epsilon.start=1",
+        "agent=noisy_dqn env=cartpole agent.epsilon.end=0",
+        "agent=rainbow env=pong agent.epsilon.start=0",
     ],
 )
 def test_the_command_gives_the_same_settings(words):
