@@ -133,6 +133,15 @@ def test_noise_replaces_epsilon_unless_the_user_sets_it():
     assert settings_of("agent=noisy_dqn agent.epsilon.end=0.01").agent.epsilon.start > 0.01
 
 
+@pytest.mark.parametrize(
+    ("words", "explores"),
+    [("", True), ("agent.epsilon.start=0", False), ("recipe=general", False)],
+)
+def test_a_family_may_keep_epsilon_beside_the_noise(words, explores):
+    settings = settings_of(f"agent=rainbow env=pong {words}")
+    assert (settings.agent.epsilon.end > 0) is explores and settings.eval.epsilon == 0
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("name", options("recipe", [CONF]))
 def test_a_recipe_names_real_keys_and_a_real_env_and_flips_no_switch(name):

@@ -7,7 +7,14 @@ storage:
   capacity: 60_000
   steps_per_update: 32
 agent:
-  lr: 2.5e-3
+  lr: 2.0e-3
   lr_schedule: exponential
-  lr_end_fraction: 0.03
+  lr_end_fraction: 0.1
+  average_lag: 0.05
+  pixel_std: 32 # or the ball is clipped, and the scoreboard is as bright as it
   noise_sigma: 0.1 # in place of the lower one that scalar heads get on Pong
+  # Noise alone lets the agent repeat a few rallies, until its replay holds no others.
+  epsilon:
+    start: 0.2
+    end: 0.02
+    fraction: 0.7
