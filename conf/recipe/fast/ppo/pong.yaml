@@ -2,9 +2,8 @@
 # lost throughout. The longer budget and the larger entropy bonus are there to learn those too.
 total_steps: 599_000
 agent:
-  gamma: 0.98 # a point that is won soon is worth more than a long, safe rally
-  entropy_weight: 0.04
-  average_lag: 0.08
+  entropy_weight: 0.02
+  average_lag: 0.05
   pixel_std: 32 # or the ball is clipped, and the scoreboard is as bright as it
 eval:
   max_rewardless_steps: 1000 # a greedy rally that lasts this long repeats itself for ever
