@@ -6,7 +6,12 @@ env:
 storage:
   capacity: 60_000
   steps_per_update: 32
+  n_step: 5
 agent:
+  # At 0.99 a long rally costs so little that the greedy policy can settle in an endless one.
+  gamma: 0.97
+  v_min: -2
+  v_max: 2
   lr: 2.0e-3
   lr_schedule: exponential
   lr_end_fraction: 0.1
