@@ -1,5 +1,3 @@
-# Muon's steps do not shrink as the loss does, and at a rate that finds the ball quickly a winning
-# policy falls apart again. So the rate falls fast.
 total_steps: 360_000
 env:
   num_envs: 16
@@ -12,14 +10,16 @@ agent:
   gamma: 0.97
   v_min: -2
   v_max: 2
+  # Muon's steps do not shrink as the loss does, so a winning policy can fall apart again. Averaging
+  # guards against that. A rate that falls fast does too, but leaves slow seeds unfinished.
   lr: 2.0e-3
-  lr_schedule: exponential
-  lr_end_fraction: 0.1
+  lr_end_fraction: 0.05
   average_lag: 0.05
   pixel_std: 32 # or the ball is clipped, and the scoreboard is as bright as it
   noise_sigma: 0.1 # in place of the lower one that scalar heads get on Pong
-  # Noise alone lets the agent repeat a few rallies, until its replay holds no others.
+  # Noise alone lets the agent repeat a few rallies, until its replay holds no others. But random
+  # actions spoil the exact shots that win a point, so they fade early.
   epsilon:
     start: 0.2
     end: 0.02
-    fraction: 0.7
+    fraction: 0.4
